@@ -1,0 +1,1 @@
+"""Stereo super-resolution networks on the fused kernels."""

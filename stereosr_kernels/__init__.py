@@ -1,0 +1,6 @@
+"""Fused kernels for stereo super-resolution, behind functions (`ops`) and drop-in modules (`nn`)."""
+
+from stereosr_kernels import nn, ops
+from stereosr_kernels.runtime.backends import backend
+
+__all__ = ["backend", "nn", "ops"]

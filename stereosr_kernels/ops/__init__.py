@@ -1,0 +1,22 @@
+"""Differentiable ops on N x C x H x W tensors of any strides. Results are channels-last.
+
+Where the views have their own weights, stack them on the batch axis, left first, and pass (left, right) pairs.
+"""
+
+from stereosr_kernels.ops.depthwise import depthwise_conv2d
+from stereosr_kernels.ops.epipolar import epipolar_attention, stacked_epipolar_attention
+from stereosr_kernels.ops.gate import norm_gate
+from stereosr_kernels.ops.norm import Norm, layer_norm2d
+from stereosr_kernels.ops.pointwise import pointwise_conv2d
+from stereosr_kernels.ops.pooling import box_mean
+
+__all__ = [
+    "Norm",
+    "box_mean",
+    "depthwise_conv2d",
+    "epipolar_attention",
+    "layer_norm2d",
+    "norm_gate",
+    "pointwise_conv2d",
+    "stacked_epipolar_attention",
+]

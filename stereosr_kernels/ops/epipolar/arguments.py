@@ -1,0 +1,39 @@
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from stereosr_kernels.runtime.checks import check_map
+from stereosr_kernels.runtime.tensors import PerView, halves, new_floats, new_map
+
+
+class Epipolar(NamedTuple):
+    queries: PerView
+    values: PerView
+    dtype: torch.dtype
+
+    @property
+    def x(self) -> Tensor:
+        return self.queries[0]
+
+    def operands(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """Left and right queries, then left and right values, in the precision of the products."""
+        maps = [tensor.to(self.dtype) for tensor in (*self.queries, *self.values)]
+        return (maps[0], maps[1], maps[2], maps[3]) if len(maps) == 4 else (*halves(maps[0]), *halves(maps[1]))
+
+    def stacked_shape(self) -> tuple[int, ...]:
+        return (len(self.queries) * self.x.shape[0], *self.x.shape[1:])
+
+    def check(self) -> None:
+        if len(self.queries) != len(self.values) or len(self.queries) not in (1, 2):
+            raise ValueError("give queries and values both stacked, or both as a left and a right map")
+        check_map("the left query", self.x, self.x)
+        check_map("the right query", self.queries[-1], self.x, self.x.shape)
+        check_map("the left value", self.values[0], self.x, self.x.shape)
+        check_map("the right value", self.values[-1], self.x, self.x.shape)
+        if self.stacked_shape()[0] % 2:
+            raise ValueError(f"stacked views need an even batch, not {self.x.shape[0]}")
+
+    def new_outputs(self) -> list[Tensor]:
+        batch, _, height, width = shape = self.stacked_shape()
+        return [new_map(self.x, self.dtype, shape), new_floats(self.x, batch, height, width)]

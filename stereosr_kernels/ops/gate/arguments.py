@@ -1,0 +1,49 @@
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from stereosr_kernels.ops.depthwise.arguments import Depthwise
+from stereosr_kernels.ops.pointwise.arguments import Pointwise
+from stereosr_kernels.runtime.checks import check_parameter, check_vector
+from stereosr_kernels.runtime.tensors import PerView, new_map, with_channels
+
+GATES = ("none", "simple", "gelu")
+
+
+class NormGate(NamedTuple):
+    x: Tensor
+    norm_weight: PerView
+    norm_bias: PerView
+    eps: float
+    weight: PerView
+    bias: PerView
+    depthwise_weight: PerView
+    depthwise_bias: PerView
+    gate: str
+    dtype: torch.dtype
+
+    def projection(self) -> Pointwise:
+        norm = self.norm_weight, self.norm_bias, self.eps
+        return Pointwise(self.x, *norm, None, None, self.weight, self.bias, [], None, self.dtype)
+
+    def stencil(self, projected: Tensor) -> Depthwise:
+        return Depthwise(projected, self.depthwise_weight, self.depthwise_bias, 1, self.dtype)
+
+    def check(self) -> None:
+        self.projection().check()
+        views, hidden = len(self.weight), self.weight[0].shape[0]
+        check_parameter("the depthwise weight", self.depthwise_weight, self.x, views, (hidden, 1, 3, 3))
+        check_vector("the depthwise bias", self.depthwise_bias, self.x, views, hidden)
+        if self.gate not in GATES:
+            raise ValueError(f"gate must be one of {', '.join(GATES)}, not {self.gate!r}")
+        if self.gate != "none" and hidden % 2:
+            raise ValueError(f"a gate halves the channels, but the weight gives {hidden}")
+        if not self.depthwise_weight and self.depthwise_bias:
+            raise ValueError("a depthwise bias needs a depthwise weight")
+        if not self.depthwise_weight and self.gate == "none":
+            raise ValueError("with no depthwise weight and no gate, use pointwise_conv2d")
+
+    def new_outputs(self) -> list[Tensor]:
+        hidden = self.weight[0].shape[0]
+        return [new_map(self.x, self.dtype, with_channels(self.x, hidden if self.gate == "none" else hidden // 2))]

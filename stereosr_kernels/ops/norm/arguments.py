@@ -1,0 +1,30 @@
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from stereosr_kernels.runtime.checks import check_map, check_vector, leading_size
+from stereosr_kernels.runtime.tensors import PerView, new_map
+
+
+def check_norm(weight: PerView, bias: PerView, x: Tensor, views: int) -> None:
+    if bool(weight) != bool(bias):
+        raise ValueError("a layer norm needs both its weight and its bias")
+    check_vector("the norm's weight", weight, x, views, x.shape[1])
+    check_vector("the norm's bias", bias, x, views, x.shape[1])
+
+
+class LayerNorm(NamedTuple):
+    x: Tensor
+    norm_weight: PerView
+    norm_bias: PerView
+    eps: float
+    dtype: torch.dtype
+
+    def check(self) -> None:
+        check_map("the input", self.x, self.x)
+        leading_size("the norm's weight", self.norm_weight, self.x)
+        check_norm(self.norm_weight, self.norm_bias, self.x, len(self.norm_weight))
+
+    def new_outputs(self) -> list[Tensor]:
+        return [new_map(self.x, self.dtype)]

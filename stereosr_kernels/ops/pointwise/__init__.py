@@ -1,0 +1,100 @@
+"""The 1x1 convolution, with what comes just before and after it. Below, f(x) is the input after its norm or gain.
+
+Back ends provide
+    project(out, a)
+    project_back(out, grad, a)      out = (grad * scale) @ weight, the gradient of f(x)
+    weight_gradients(grad, a)       -> float32 sums over each view's pixels of grad^T f(x), views x O x I,
+                                       and of grad, views x O
+    gain_gradients(x_grad, gain_grad, f_grad, a)
+                                    x_grad = f_grad * (gain + pooled_gain), gain_grad = f_grad * x
+"""
+
+from collections.abc import Collection
+
+import torch
+from torch import Tensor
+
+from stereosr_kernels.ops import norm as norm_op
+from stereosr_kernels.ops import pooling
+from stereosr_kernels.ops.norm import NO_NORM, Norm
+from stereosr_kernels.ops.pointwise import reference
+from stereosr_kernels.ops.pointwise.arguments import Pointwise
+from stereosr_kernels.runtime.arguments import Gradients
+from stereosr_kernels.runtime.backends import kernels
+from stereosr_kernels.runtime.checks import compute_dtype
+from stereosr_kernels.runtime.definition import Definition
+from stereosr_kernels.runtime.operator import Operator
+from stereosr_kernels.runtime.tensors import PerView, Shared, new_map, per_view
+
+
+def pointwise_conv2d(
+    x: Tensor,
+    weight: Shared,
+    bias: Shared | None = None,
+    *,
+    norm: Norm = NO_NORM,
+    gain: Tensor | None = None,
+    pooled_gain: Tensor | None = None,
+    scale: Shared | None = None,
+    residual: Tensor | None = None,
+) -> Tensor:
+    """`residual + scale * conv1x1(f(x))`, where `f(x)` is `x`, `norm(x)` or `x * (gain + pooled_gain)`.
+
+    `weight` is O x C or O x C x 1 x 1; `bias` and `scale` hold O values. `gain` has the size of `x`. `pooled_gain` has
+    the size of a `box_mean` of `x`, and each pixel reads the box around it. Under autocast a float32 residual keeps the
+    result in float32.
+    """
+    norm_weights, norm_biases, weights, biases, scales = per_view(norm.weight, norm.bias, weight, bias, scale)
+    dtype = compute_dtype(x, *weights)
+    return operator(
+        Pointwise(x, norm_weights, norm_biases, norm.eps, gain, pooled_gain, weights, biases, scales, residual, dtype)
+    )
+
+
+def forward(a: Pointwise, outputs: list[Tensor]) -> None:
+    kernels(__name__, a.x).project(outputs[0], a)
+
+
+def backward(a: Pointwise, grad: Tensor, outputs: list[Tensor], wanted: Collection[str]) -> Gradients:
+    gradients: Gradients = {}
+    if any(name in wanted for name in ("weight", "bias", "scale")):
+        gradients |= _parameter_gradients(a, grad, wanted)
+    if any(name in wanted for name in ("x", "norm_weight", "norm_bias", "gain", "pooled_gain")):
+        gradients |= _input_gradients(a, grad, wanted)
+    return gradients
+
+
+def _rows(parameter: PerView) -> Tensor:
+    """A parameter as views x values."""
+    return parameter[0].view(1, -1) if len(parameter) == 1 else torch.stack(parameter).flatten(1)
+
+
+def _parameter_gradients(a: Pointwise, grad: Tensor, wanted: Collection[str]) -> Gradients:
+    products, sums = kernels(__name__, a.x).weight_gradients(grad, a)
+    if not a.scale:
+        return {"weight": products, "bias": sums}
+    scale = _rows(a.scale)
+    gradients = {"weight": products * scale[:, :, None], "bias": sums * scale}
+    if "scale" in wanted:
+        # The unscaled sums give this without projecting again, and without dividing by a scale that may be zero.
+        gradients["scale"] = (products * _rows(a.weight).view_as(products)).sum(2)
+        if a.bias:
+            gradients["scale"].addcmul_(sums, _rows(a.bias))
+    return gradients
+
+
+def _input_gradients(a: Pointwise, grad: Tensor, wanted: Collection[str]) -> Gradients:
+    f_grad = new_map(a.x, a.dtype if a.norm_weight or a.has_gain() else a.x.dtype)
+    kernels(__name__, a.x).project_back(f_grad, grad, a)
+    if a.norm_weight:
+        return norm_op.backward(a.norm(), f_grad, [], wanted)
+    if not a.has_gain():
+        return {"x": f_grad}
+    gradients = {"x": new_map(a.x, a.x.dtype), "gain": new_map(a.x, (a.x if a.gain is None else a.gain).dtype)}
+    kernels(__name__, a.x).gain_gradients(gradients["x"], gradients["gain"], f_grad, a)
+    if a.pooled_gain is not None and "pooled_gain" in wanted:
+        gradients["pooled_gain"] = pooling.gather(gradients["gain"], a.pooled_gain)
+    return gradients
+
+
+operator = Operator(Definition("pointwise", Pointwise, reference.pointwise, forward, backward))

@@ -1,0 +1,59 @@
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from stereosr_kernels.ops.norm.arguments import LayerNorm, check_norm
+from stereosr_kernels.runtime.checks import check_map, check_parameter, check_vector, leading_size
+from stereosr_kernels.runtime.tensors import PerView, new_map, with_channels
+
+
+class Pointwise(NamedTuple):
+    x: Tensor
+    norm_weight: PerView
+    norm_bias: PerView
+    eps: float
+    gain: Tensor | None
+    pooled_gain: Tensor | None
+    weight: PerView
+    bias: PerView
+    scale: PerView
+    residual: Tensor | None
+    dtype: torch.dtype
+
+    def norm(self) -> LayerNorm:
+        return LayerNorm(self.x, self.norm_weight, self.norm_bias, self.eps, self.dtype)
+
+    def has_gain(self) -> bool:
+        return self.gain is not None or self.pooled_gain is not None
+
+    def check(self) -> None:
+        x, views = self.x, len(self.weight)
+        check_map("the input", x, x)
+        inputs, outputs = x.shape[1], leading_size("the weight", self.weight, x)
+        check_parameter("the weight", self.weight, x, views, (outputs, inputs, 1, 1), (outputs, inputs))
+        check_vector("the bias", self.bias, x, views, outputs)
+        check_vector("the scale", self.scale, x, views, outputs)
+        check_norm(self.norm_weight, self.norm_bias, x, views)
+        if self.norm_weight and self.has_gain():
+            raise ValueError("give a norm or a gain, not both")
+        if self.gain is not None:
+            check_map("the gain", self.gain, x, x.shape)
+        if self.pooled_gain is not None:
+            check_map("the pooled gain", self.pooled_gain, x)
+            pooled = self.pooled_gain.shape
+            if pooled[:2] != x.shape[:2] or pooled[2] > x.shape[2] or pooled[3] > x.shape[3]:
+                raise ValueError(f"a pooled gain of size {tuple(pooled)} does not fit an input of {tuple(x.shape)}")
+        if self.residual is not None:
+            check_map("the residual", self.residual, x, with_channels(x, outputs))
+
+    def result_dtype(self) -> torch.dtype:
+        return self.dtype if self.residual is None else torch.promote_types(self.dtype, self.residual.dtype)
+
+    def new_outputs(self) -> list[Tensor]:
+        return [new_map(self.x, self.result_dtype(), with_channels(self.x, self.weight[0].shape[0]))]
+
+
+def projection(x: Tensor, weight: PerView, bias: PerView, dtype: torch.dtype) -> Pointwise:
+    """A bare 1x1 convolution."""
+    return Pointwise(x, [], [], 0.0, None, None, weight, bias, [], None, dtype)

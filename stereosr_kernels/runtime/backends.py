@@ -1,0 +1,76 @@
+"""Chooses which code runs an op."""
+
+import contextlib
+import functools
+import importlib
+import importlib.util
+from collections.abc import Iterator
+from dataclasses import dataclass
+from types import ModuleType
+
+import torch
+from torch import Tensor
+
+HAS_TRITON = importlib.util.find_spec("triton") is not None
+
+
+@dataclass
+class _Selection:
+    # Process-wide, like torch's own back-end flags: autograd runs backward passes on other threads.
+    name: str = "auto"
+
+
+_selection = _Selection()
+
+
+@functools.cache
+def instruction_sets() -> tuple[str, ...]:
+    """The CPU kernel builds that this processor can run, fastest first."""
+    return tuple(importlib.import_module("stereosr_kernels._cpu").instruction_sets())
+
+
+@contextlib.contextmanager
+def backend(name: str) -> Iterator[None]:
+    """Runs the ops inside the block on one back end, in every thread.
+
+    "auto" picks the tuned kernels, and "reference" plain PyTorch. "avx512", "avx2" and "simd128" pin the CPU kernels
+    to one instruction set. "gpu" sends CPU tensors down the GPU path, for emulators and dry runs.
+    """
+    choices = ("auto", "reference", "gpu", *instruction_sets())
+    if name not in choices:
+        raise ValueError(f"back end {name!r} is not available on this machine; choose from {', '.join(choices)}")
+    previous, _selection.name = _selection.name, name
+    try:
+        yield
+    finally:
+        _selection.name = previous
+
+
+def instruction_set() -> str:
+    """The CPU kernel build in use."""
+    return _selection.name if _selection.name in instruction_sets() else instruction_sets()[0]
+
+
+def reason_for_reference(device: torch.device, dtype: torch.dtype) -> str | None:
+    """Why work of this kind runs as plain PyTorch, or None when it runs on the tuned kernels."""
+    if _selection.name == "reference":
+        return "the reference back end was selected"
+    if dtype == torch.float64:
+        return "the kernels do not compute in float64"
+    if device.type == "cpu":
+        return None
+    if device.type != "cuda" or torch.version.hip:
+        return "the kernels run on CPUs and NVIDIA GPUs only"
+    return None if HAS_TRITON else "Triton is not installed"
+
+
+def on_gpu(x: Tensor) -> bool:
+    return x.is_cuda or _selection.name == "gpu"
+
+
+_import_once = functools.cache(importlib.import_module)
+
+
+def kernels(package: str, x: Tensor) -> ModuleType:
+    """An op's `cpu` or `gpu` module, imported on first use so that CPU users never load Triton."""
+    return _import_once(f"{package}.gpu" if on_gpu(x) else f"{package}.cpu")

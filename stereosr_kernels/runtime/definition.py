@@ -1,0 +1,68 @@
+"""What an op consists of, and how its two passes run on kernels or on its reference."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Generic
+
+import torch
+from torch import Tensor
+
+from stereosr_kernels.runtime.arguments import A, Gradients, cast, convert, is_map, packed, tensors_in
+from stereosr_kernels.runtime.backends import on_gpu
+from stereosr_kernels.runtime.tensors import dense
+
+
+@dataclass(frozen=True)
+class Definition(Generic[A]):
+    name: str
+    arguments: type[A]
+    reference: Callable[[A], Tensor]
+    forward: Callable[[A, list[Tensor]], None]
+    """Fills `arguments.new_outputs()`, given packed arguments."""
+    backward: Callable[[A, Tensor, list[Tensor], Collection[str]], Gradients]
+    """(packed arguments, the result's gradient, kept outputs, wanted fields) -> at least the wanted gradients."""
+    keeps_outputs: bool = False
+
+    def run_forward(self, arguments: A) -> list[Tensor]:
+        outputs = arguments.new_outputs()
+        if _needs_widening(arguments):
+            wide = self.run_forward(cast(arguments, torch.float32))
+            return [output.copy_(result) for output, result in zip(outputs, wide, strict=True)]
+        self.forward(packed(arguments), outputs)
+        return outputs
+
+    def run_backward(self, arguments: A, grad: Tensor, outputs: list[Tensor], wanted: Collection[str]) -> Gradients:
+        if not on_gpu(grad):
+            grad, outputs = grad.float(), [output.float() for output in outputs]
+        if _needs_widening(arguments):
+            arguments = cast(arguments, torch.float32)
+        return self.backward(packed(arguments), dense(grad), outputs, wanted)
+
+    def reference_gradients(self, arguments: A, grad: Tensor, wanted: Collection[str]) -> Gradients:
+        """The gradients by autograd through the reference. They can be differentiated again."""
+        # Aliases keep the paths apart when one tensor fills several fields.
+        aliased = convert(arguments, torch.ops.aten.alias, torch.ops.aten.alias)
+        fields = {name: tensors_in(getattr(aliased, name)) for name in wanted}
+        leaves = [tensor for tensors in fields.values() for tensor in tensors if tensor.requires_grad]
+        result = self.reference(aliased)
+        found = iter(torch.autograd.grad(result, leaves, grad.to(result.dtype), create_graph=True))
+        return {
+            name: torch.cat([next(found) if tensor.requires_grad else torch.zeros_like(tensor) for tensor in tensors])
+            for name, tensors in fields.items()
+        }
+
+
+def _needs_widening(arguments: A) -> bool:
+    """The CPU kernels read and write float32 only."""
+    return not on_gpu(arguments.x) and (
+        arguments.dtype != torch.float32
+        or any(tensor.dtype != torch.float32 for value in arguments for tensor in tensors_in(value))
+    )
+
+
+def gradient_layout(arguments: A, name: str) -> tuple[tuple[int, ...], torch.dtype, torch.memory_format]:
+    """Shape, dtype and layout of one field's gradient, with its views joined on the first axis."""
+    value = getattr(arguments, name)
+    tensors = tensors_in(value)
+    shape = (len(tensors) * tensors[0].shape[0], *tensors[0].shape[1:])
+    return shape, tensors[0].dtype, torch.channels_last if is_map(name, value) else torch.contiguous_format

@@ -1,0 +1,51 @@
+"""The one place where tensors become addresses for the C++ and CUDA modules."""
+
+import functools
+import importlib
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from stereosr_kernels.runtime.backends import instruction_set
+
+
+@functools.cache
+def cpu_module() -> ModuleType:
+    return importlib.import_module("stereosr_kernels._cpu")
+
+
+def _address(name: str, tensor: Tensor, device: torch.device, dtypes: tuple[torch.dtype, ...]) -> int:
+    packed = tensor.is_contiguous(memory_format=torch.channels_last) or tensor.is_contiguous()
+    address = tensor.data_ptr()
+    if not (packed and address and tensor.dtype in dtypes and tensor.device == device):
+        raise ValueError(
+            f"a kernel cannot read {name}: {tensor.dtype} on {tensor.device}, "
+            f"strides {tensor.stride()}, {tensor.untyped_storage().nbytes()} bytes of storage"
+        )
+    return address
+
+
+def addresses(arguments: dict[str, Any], device: torch.device, dtypes: tuple[torch.dtype, ...]) -> dict[str, Any]:
+    """The arguments with each tensor, alone or in a per-view list, checked and replaced by its address."""
+    converted = dict(arguments)
+    for name, value in arguments.items():
+        if type(value) is list:
+            converted[name] = [_address(name, tensor, device, dtypes) for tensor in value]
+        elif isinstance(value, Tensor):
+            converted[name] = _address(name, value, device, dtypes)
+    return converted
+
+
+_CPU = torch.device("cpu")
+
+
+def launch_cpu(kernel: str, shape: tuple[int, ...], **arguments: Any) -> None:
+    """Runs a CPU kernel over an input map of the given shape, on torch's threads."""
+    getattr(cpu_module(), kernel)(
+        instruction_set=instruction_set(),
+        threads=torch.get_num_threads(),
+        shape=shape,
+        **addresses(arguments, _CPU, (torch.float32,)),
+    )

@@ -1,0 +1,61 @@
+"""The two kinds of tensor that ops take.
+
+A *map* is N x C x H x W, and dense channels-last by the time a kernel sees it. A *per-view* argument is a list: empty
+when absent, one tensor for the whole batch, or two, for its first half (left views) and its second (right views).
+"""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor, empty
+
+PerView = list[Tensor]
+Shared = Tensor | tuple[Tensor, Tensor]
+"""How callers give a parameter: one tensor, or a (left, right) pair."""
+
+
+def per_view(*parameters: Shared | None) -> list[PerView]:
+    """Parameters as lists of one common length, except for absent ones."""
+    views = 2 if any(isinstance(parameter, (tuple, list)) for parameter in parameters) else 1
+    return [[] if p is None else list(p) if isinstance(p, (tuple, list)) else [p] * views for p in parameters]
+
+
+def view_by_view(function: Callable[..., Tensor], x: Tensor, *parameters: PerView) -> Tensor:
+    """Calls `function(images, *parameters)` on each view's images, with None for absent parameters."""
+    if all(len(parameter) < 2 for parameter in parameters):
+        return function(x, *(p[0] if p else None for p in parameters))
+    return torch.cat(
+        [function(half, *(p[view] if p else None for p in parameters)) for view, half in enumerate(halves(x))]
+    )
+
+
+def halves(stacked: Tensor) -> tuple[Tensor, Tensor]:
+    """The left and the right views of a stacked batch."""
+    left, right = stacked.unflatten(0, (2, stacked.shape[0] // 2)).unbind()
+    return left, right
+
+
+def new_map(like: Tensor, dtype: torch.dtype, shape: Sequence[int] | None = None) -> Tensor:
+    """An uninitialised channels-last map on `like`'s device, of its shape unless another is given."""
+    size = like.shape if shape is None else shape
+    return empty(size, dtype=dtype, device=like.device, memory_format=torch.channels_last)
+
+
+def new_floats(like: Tensor, *shape: int) -> Tensor:
+    """An uninitialised contiguous float32 tensor on `like`'s device."""
+    return empty(shape, dtype=torch.float32, device=like.device)
+
+
+def with_channels(x: Tensor, channels: int) -> tuple[int, int, int, int]:
+    return x.shape[0], channels, x.shape[2], x.shape[3]
+
+
+def dense(x: Tensor) -> Tensor:
+    """The map as kernels read it: channels-last with no gaps, starting on a 16-byte boundary."""
+    if x.is_contiguous(memory_format=torch.channels_last) and x.storage_offset() * x.element_size() % 16 == 0:
+        return x
+    return new_map(x, x.dtype).copy_(x)
+
+
+def accumulation_dtype(dtype: torch.dtype) -> torch.dtype:
+    return torch.promote_types(dtype, torch.float32)

@@ -1,0 +1,27 @@
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from stereosr_kernels import ops
+from tests.support.accuracy import check_against_float64
+from tests.support.cases import depthwise_inputs, precisions, shapes
+
+
+@precisions
+@given(
+    shape=shapes(height=24, width=60),
+    size=st.sampled_from([(1, 1), (3, 3), (5, 5), (7, 7), (9, 9), (1, 11), (5, 3), (13, 19)]),
+    dilation=st.integers(1, 4),
+    views=st.sampled_from([1, 2]),
+    bias=st.booleans(),
+)
+def test_matches_float64(device, dtype, autocast, shape, size, dilation, views, bias):
+    torch.manual_seed(0)
+    inputs = depthwise_inputs(shape, size, dilation, views, bias)
+    check_against_float64(ops.depthwise_conv2d, inputs, device, dtype, autocast)
+
+
+@pytest.mark.parametrize(("size", "dilation"), [(3, 1), (5, 1), (7, 3), (3, 1000)])
+def test_network_kernels_across_many_tiles(device, size, dilation):
+    check_against_float64(ops.depthwise_conv2d, depthwise_inputs((1, 48, 50, 170), (size, size), dilation), device)

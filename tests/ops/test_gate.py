@@ -1,0 +1,34 @@
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from stereosr_kernels import ops
+from tests.support.accuracy import check_against_float64
+from tests.support.cases import norm_gate_inputs, precisions, shapes
+
+FORMS = [("simple", True), ("simple", False), ("gelu", True), ("gelu", False), ("none", True)]
+
+
+@precisions
+@given(
+    shape=shapes(),
+    hidden=st.sampled_from([2, 34, 96, 128]),
+    form=st.sampled_from(FORMS),
+    normalised=st.booleans(),
+    views=st.sampled_from([1, 2]),
+    bias=st.booleans(),
+)
+def test_matches_float64(device, dtype, autocast, shape, hidden, form, normalised, views, bias):
+    torch.manual_seed(0)
+    inputs = norm_gate_inputs(shape, hidden, *form, normalised, views, bias)
+    check_against_float64(ops.norm_gate, inputs, device, dtype, autocast)
+
+
+@pytest.mark.parametrize(("gate", "depthwise"), FORMS)
+def test_seams_between_tiles(device, gate, depthwise):
+    check_against_float64(ops.norm_gate, norm_gate_inputs((1, 48, 19, 200), 96, gate, depthwise), device)
+
+
+def test_wide_layers(device):
+    check_against_float64(ops.norm_gate, norm_gate_inputs((1, 320, 3, 5), 640, "gelu"), device)

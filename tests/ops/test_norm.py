@@ -1,0 +1,20 @@
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from stereosr_kernels import ops
+from tests.support.accuracy import check_against_float64
+from tests.support.cases import layer_norm_inputs, precisions, shapes
+
+
+@precisions
+@given(shape=shapes(channels=(5, 48, 64, 180, 300)), views=st.sampled_from([1, 2]))
+def test_matches_float64(device, dtype, autocast, shape, views):
+    torch.manual_seed(0)
+    check_against_float64(ops.layer_norm2d, layer_norm_inputs(shape, views), device, dtype, autocast)
+
+
+def test_keeps_the_variance_beside_a_large_mean(device):
+    inputs = layer_norm_inputs((2, 50, 3, 7))
+    inputs["x"] += 50
+    check_against_float64(ops.layer_norm2d, inputs, device)

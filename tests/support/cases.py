@@ -1,0 +1,74 @@
+"""Inputs for each op. Parameters are random and non-zero, so that every term matters."""
+
+import pytest
+import torch
+from hypothesis import strategies as st
+
+from stereosr_kernels import ops
+from tests.support.accuracy import normal
+
+precisions = pytest.mark.parametrize(
+    ("dtype", "autocast"),
+    [(torch.float32, False), (torch.bfloat16, True), (torch.float16, False)],
+    ids=["fp32", "bf16-autocast", "fp16"],
+)
+
+
+def shapes(channels=(5, 16, 48, 64, 70), height=9, width=40):
+    return st.tuples(st.sampled_from([2, 4]), st.sampled_from(channels), st.integers(1, height), st.integers(1, width))
+
+
+def parameter(views, *shape, scale=1.0, mean=0.0):
+    values = tuple(mean + normal(*shape, scale=scale) for _ in range(views))
+    return values[0] if views == 1 else values
+
+
+def norm(views, channels):
+    return ops.Norm(parameter(views, channels, scale=0.2, mean=1.0), parameter(views, channels, scale=0.2), 1e-6)
+
+
+def layer_norm_inputs(shape, views=1):
+    weight, bias, _ = norm(views, shape[1])
+    return {"x": 1 + normal(*shape), "weight": weight, "bias": bias}
+
+
+def pointwise_inputs(shape, outputs, before=None, views=1, extras=("bias", "scale", "residual")):
+    batch, channels, height, width = shape
+    inputs = {"x": 0.5 + normal(*shape), "weight": parameter(views, outputs, channels, 1, 1, scale=channels**-0.5)}
+    if before == "norm":
+        inputs["norm"] = norm(views, channels)
+    if before in ("gain", "both"):
+        inputs["gain"] = normal(*shape)
+    if before == "global":
+        inputs["pooled_gain"] = normal(batch, channels, 1, 1)
+    if before in ("local", "both"):
+        inputs["pooled_gain"] = normal(batch, channels, max(1, height - 3), max(1, width - 4))
+    if "bias" in extras:
+        inputs["bias"] = parameter(views, outputs)
+    if "scale" in extras:
+        inputs["scale"] = parameter(views, 1, outputs, 1, 1)
+    if "residual" in extras:
+        inputs["residual"] = normal(batch, outputs, height, width)
+    return inputs
+
+
+def depthwise_inputs(shape, size, dilation=1, views=1, bias=True):
+    weight = parameter(views, shape[1], 1, *size, scale=(size[0] * size[1]) ** -0.5)
+    return {
+        "x": normal(*shape),
+        "weight": weight,
+        "bias": parameter(views, shape[1]) if bias else None,
+        "dilation": dilation,
+    }
+
+
+def norm_gate_inputs(shape, hidden, gate="simple", depthwise=True, normalised=True, views=1, bias=True):
+    inputs = pointwise_inputs(shape, hidden, "norm" if normalised else None, views, ["bias"] if bias else [])
+    if depthwise:
+        inputs["depthwise_weight"] = parameter(views, hidden, 1, 3, 3, scale=1 / 3)
+        inputs["depthwise_bias"] = parameter(views, hidden) if bias else None
+    return inputs | {"gate": gate}
+
+
+def epipolar_inputs(shape):
+    return {name: normal(*shape) for name in ("q_left", "q_right", "v_left", "v_right")}
