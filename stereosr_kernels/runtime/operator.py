@@ -1,5 +1,6 @@
 """Registers an op with torch as two opaque operators, `stereosr::NAME` and `stereosr::NAME_backward`."""
 
+import functools
 from collections.abc import Collection
 from typing import Any, Generic, get_type_hints
 
@@ -135,7 +136,7 @@ class Operator(Generic[A]):
 def _define(name: str, fields: str, real: Any, fake: Any) -> Any:
     _LIBRARY.define(f"{name}({fields}) -> Tensor[]", tags=(torch.Tag.pt2_compliant_tag,))
     # Dynamo must not trace into the kernels' Python when an uncompiled frame calls them.
-    _LIBRARY.impl(name, torch._disable_dynamo(real), "CompositeExplicitAutograd")
+    _LIBRARY.impl(name, torch._disable_dynamo(functools.partial(real)), "CompositeExplicitAutograd")
     torch.library.register_fake(f"stereosr::{name}", fake, lib=_LIBRARY)
     return getattr(torch.ops.stereosr, name).default
 
