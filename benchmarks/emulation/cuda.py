@@ -1,0 +1,121 @@
+"""Runs the CUDA kernels' own text on the CPU, or lists their launches without running them."""
+
+import contextlib
+import ctypes
+import fcntl
+import functools
+import hashlib
+import importlib.util
+import os
+import re
+import subprocess
+import sysconfig
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+from unittest import mock
+
+import pybind11
+from torch import Tensor
+
+from stereosr_kernels.runtime import cuda
+from stereosr_kernels.runtime.arguments import tensors_in
+
+ROOT = Path(__file__).resolve().parents[2]
+SOURCES = ROOT / "csrc" / "cuda"
+
+
+def compiler_command(sources: Path = SOURCES) -> list[str]:
+    """The start of a command that compiles CUDA sources for the CPU."""
+    includes = [f"-I{folder}" for folder in (sources / "emulation", sources, ROOT / "csrc")]
+    return [os.environ.get("CXX", "c++"), "-std=c++20", "-fno-strict-aliasing", "-pthread", *includes, "-xc++"]
+
+
+def cached_build(name: str, command: list[str], *extra_inputs: Path) -> Path:
+    """The output of `command -o OUTPUT`, rebuilt when the command or a source changes. Processes may share it."""
+    inputs = sorted(path for path in (*SOURCES.rglob("*"), *SOURCES.parent.glob("*.h")) if path.is_file())
+    contents = [path.read_bytes() for path in (*inputs, *extra_inputs)]
+    digest = hashlib.sha256(repr((command, contents)).encode()).hexdigest()[:16]
+    folder = ROOT / "build" / "cuda-checks"
+    folder.mkdir(parents=True, exist_ok=True)
+    output, unfinished = folder / f"{digest}-{name}", folder / f"unfinished-{name}"
+    with (folder / f"{name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not output.exists():
+            subprocess.run([*command, "-o", unfinished], check=True)
+            unfinished.rename(output)
+    return output
+
+
+@functools.cache
+def emulated_module() -> ModuleType:
+    """`stereosr_kernels._cuda`, built for the CPU."""
+    flags = ["-fPIC", "-fvisibility=hidden", f"-I{pybind11.get_include()}", f"-I{sysconfig.get_path('include')}"]
+    # Optimising the binding would double the build's time and gain nothing.
+    binding = cached_build("module.o", [*compiler_command(), *flags, "-c", str(SOURCES / "module.cpp")])
+    link = ["-O2", "-shared", str(SOURCES / "launches.cu"), "-xnone", str(binding)]
+    spec = importlib.util.spec_from_file_location("_cuda", cached_build("_cuda.so", compiler_command() + flags + link))
+    assert spec is not None
+    assert spec.loader is not None
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+class _Probe(ctypes.Structure):
+    """`emulation::Probe` of csrc/cuda/emulation/platform.cuh."""
+
+    _fields_ = (
+        ("last_blocks", ctypes.c_int64),
+        ("blocks", ctypes.c_int64),
+        ("threads", ctypes.c_int64),
+        ("signature", ctypes.c_char_p),
+    )
+
+
+@contextlib.contextmanager
+def emulated_cuda(last_blocks: int | None = None) -> Iterator[None]:
+    """Makes the CUDA ops work on CPU tensors, under `sk.backend("gpu")`. The first launch builds the emulator.
+
+    With `last_blocks`, only that many run, at the end of each grid: enough to reach the far end of a huge tensor.
+    """
+
+    def run(entry: str, arguments: dict[str, Any]) -> None:
+        probe = _Probe(last_blocks or 0)
+        stream = 0 if last_blocks is None else ctypes.addressof(probe)
+        getattr(emulated_module(), entry)(stream=stream, **cuda.keywords(arguments))
+
+    with mock.patch.object(cuda, "dispatch", run):
+        yield
+
+
+@dataclass(frozen=True)
+class CudaLaunch:
+    kernel: str
+    """With its template arguments, such as `convolve_tiles<__nv_bfloat16, 7>`."""
+    grid: tuple[int]
+    threads: int
+    arguments: dict[str, Any]
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        """Everything that the kernel reads or writes."""
+        return [tensor for value in self.arguments.values() for tensor in tensors_in(value)]
+
+
+@contextlib.contextmanager
+def recorded_cuda() -> Iterator[list[CudaLaunch]]:
+    """Collects the launches made inside the block, and runs none. Tensors may be fake: no address is taken."""
+    launches: list[CudaLaunch] = []
+
+    def record(entry: str, arguments: dict[str, Any]) -> None:
+        probe, dtypes = _Probe(0), cuda.dtype_codes(arguments)
+        nulls = {name: [0] * len(code) if isinstance(code, list) else 0 for name, code in dtypes.items()}
+        getattr(emulated_module(), entry)(stream=ctypes.addressof(probe), dtypes=dtypes, **(arguments | nulls))
+        kernel = re.findall(r"Kernel = &?(?:\w+::)*(\w+(?:<[^>]*>)?)", probe.signature.decode())[0]
+        launches.append(CudaLaunch(kernel, (probe.blocks,), probe.threads, arguments))
+
+    with mock.patch.object(cuda, "dispatch", record):
+        yield launches

@@ -1,0 +1,81 @@
+// The depthwise convolution: out[y, x, c] = bias[c] + sum of weight[c, ky, kx] * x[y + d ky', x + d kx', c],
+// where ky' and kx' count from the filter's centre.
+#pragma once
+#include "tile.cuh"
+
+namespace stereosr::cuda {
+
+// A block reads 64 bytes of each pixel, which is what one access to device memory delivers.
+template <class T>
+constexpr int kConvolveSlice = 64 / sizeof(T);
+
+// One block for each tile and slice. The number of channels is even.
+template <class T, int K>
+__global__ void __launch_bounds__(kTileThreads, 4) convolve_tiles(const Convolve a, const Tiling tiling) {
+  constexpr int kSlice = kConvolveSlice<T>, kTaps = K * K;
+  __shared__ StagedTile<T, K, kSlice> staged;
+  // The bias follows the taps. The spare pair spreads the transposing stores over the banks.
+  __shared__ Pair filter[kTaps + 1][kSlice / 2 + 1];
+
+  const int64_t channels = a.shape.channels;
+  unsigned block = blockIdx.x;
+  const int64_t first = int64_t{split_off<unsigned>(block, ceil_div<int64_t>(channels, kSlice))} * kSlice;
+  const int present = smaller<int64_t>(channels - first, kSlice);
+  const Tile tile(a.shape, tiling, block);
+  staged.fetch(static_cast<const T*>(a.x.data), tile, first, channels);
+
+  const Array weight = for_image(a.weight, tile.image, a.shape.batch);
+  const Array bias = for_image(a.bias, tile.image, a.shape.batch);
+#pragma unroll 4
+  for (int i = threadIdx.x; i < present * kTaps; i += kTileThreads) {
+    const int channel = i / kTaps, tap = i % kTaps;
+    filter[a.flipped ? kTaps - 1 - tap : tap][channel / 2].lane[channel % 2] = element(weight, first * kTaps + i);
+  }
+  if (const int channel = threadIdx.x; channel < present) {
+    filter[kTaps][channel / 2].lane[channel % 2] = bias.data ? element(bias, first + channel) : 0.f;
+  }
+  staged.wait();
+
+  const Patch patch;
+  if (!tile.has_row(patch.row)) return;
+#pragma unroll 1
+  for (int group = 0; group + patch.channel < present; group += kGroup) {
+    const int pair = (group + patch.channel) / 2;
+    Pair sums[kPatch][kPatch];
+#pragma unroll
+    for (int i = 0; i < kPatch * kPatch; ++i) sums[i / kPatch][i % kPatch] = filter[kTaps][pair];
+    staged.for_each_product(patch, group, [&](const Pair& input, int i, int j, int ky, int kx) {
+      add_product(sums[i][j], input, filter[ky * K + kx][pair]);
+    });
+    T* out = static_cast<T*>(a.out.data) + first + 2 * pair;
+    patch.for_each_pixel(tile, [&](int i, int j, int64_t offset) { store(out + offset, sums[i][j]); });
+  }
+}
+
+// Any filter and any number of channels: one thread for each output element.
+template <class T>
+__global__ void convolve_elements(const Convolve a) {
+  const Stencil& s = a.shape;
+  int64_t image = flat_thread();
+  const int64_t channel = split_off(image, s.channels), x = split_off(image, s.width), y = split_off(image, s.height);
+  if (image >= s.batch) return;
+  const Array weight = for_image(a.weight, image, s.batch), bias = for_image(a.bias, image, s.batch);
+  const T* plane = static_cast<const T*>(a.x.data) + image * s.height * s.width * s.channels + channel;
+  const int taps = s.kernel_height * s.kernel_width;
+  float sum = bias.data ? element(bias, channel) : 0.f;
+  for (int ky = 0; ky < s.kernel_height; ++ky) {
+    const int64_t row = y + (ky - s.kernel_height / 2) * s.dilation;
+    if (row < 0 || row >= s.height) continue;
+#pragma unroll 1
+    for (int kx = 0; kx < s.kernel_width; ++kx) {
+      const int64_t column = x + (kx - s.kernel_width / 2) * s.dilation;
+      if (column < 0 || column >= s.width) continue;
+      const int tap = ky * s.kernel_width + kx;
+      sum += element(weight, channel * taps + (a.flipped ? taps - 1 - tap : tap)) *
+             static_cast<float>(plane[(row * s.width + column) * s.channels]);
+    }
+  }
+  static_cast<T*>(a.out.data)[flat_thread()] = static_cast<T>(sum);
+}
+
+}  // namespace stereosr::cuda

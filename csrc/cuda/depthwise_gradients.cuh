@@ -1,0 +1,102 @@
+// Partial sums of a depthwise convolution's weight and bias gradients. Each sum has one writer and a fixed order.
+#pragma once
+#include "tile.cuh"
+
+namespace stereosr::cuda {
+
+// Adds up all patches' values, and writes value i of channel c to out[c * stride + i].
+template <int N>
+__device__ __forceinline__ void sum_patches(const Pair (&values)[N], Pair (*exchange)[kTileThreads], float* out,
+                                            int stride, int channels) {
+  static_assert(N * kGroup <= kTileThreads);
+#pragma unroll
+  for (int i = 0; i < N; ++i) exchange[i][threadIdx.x] = values[i];
+  __syncthreads();
+  const int channel = threadIdx.x % kGroup, i = threadIdx.x / kGroup;
+  if (i < N && channel < channels) {
+    float sum = 0;
+    for (int thread = 0; thread < kTileThreads; thread += kGroup / 2) {
+      sum += exchange[i][thread + channel / 2].lane[channel % 2];
+    }
+    out[channel * stride + i] = sum;
+  }
+  __syncthreads();
+}
+
+// One block for each view, part and group of channels. A part is every parts-th tile. The number of channels is even.
+template <class T, int K>
+__global__ void __launch_bounds__(kTileThreads, K < 7 ? 3 : 2)
+    weight_gradient_tiles(const WeightGradients a, const Tiling tiling, const unsigned tiles_per_view) {
+  __shared__ StagedTile<T, K, kGroup> staged;
+  __shared__ Pair exchange[K][kTileThreads];
+
+  const int64_t channels = a.shape.channels;
+  unsigned slot = blockIdx.x;
+  const int64_t first = int64_t{split_off<unsigned>(slot, ceil_div<int64_t>(channels, kGroup))} * kGroup;
+  const int present = smaller<int64_t>(channels - first, kGroup);
+  const unsigned view = slot / a.parts;
+  const Patch patch;
+  const T* grad = static_cast<const T*>(a.grad.data) + first;
+
+  Pair weight_sums[K][K] = {}, bias_sum[1] = {};
+  for (unsigned index = slot % a.parts; index < tiles_per_view; index += a.parts) {
+    const Tile tile(a.shape, tiling, view * tiles_per_view + index);
+    staged.fetch(static_cast<const T*>(a.x.data), tile, first, channels);
+    const bool active = patch.channel < present && tile.has_row(patch.row);
+    Pair grads[kPatch][kPatch] = {};
+    if (active) {
+      patch.for_each_pixel(tile, [&](int i, int j, int64_t at) { grads[i][j] = load<2>(grad + at + patch.channel); });
+    }
+    staged.wait();
+    if (active) {
+#pragma unroll
+      for (int i = 0; i < kPatch * kPatch; ++i) add_product(bias_sum[0], grads[i / kPatch][i % kPatch], {1.f, 1.f});
+      staged.for_each_product(patch, 0, [&](const Pair& input, int i, int j, int ky, int kx) {
+        add_product(weight_sums[ky][kx], input, grads[i][j]);
+      });
+    }
+    __syncthreads();  // before the next tile overwrites this one
+  }
+
+  const int64_t written = slot * channels + first;
+#pragma unroll
+  for (int ky = 0; ky < K; ++ky) {
+    sum_patches(weight_sums[ky], exchange, a.weight_sums + (written * K + ky) * K, K * K, present);
+  }
+  sum_patches(bias_sum, exchange, a.bias_sums + written, 1, present);
+}
+
+// Any filter and any number of channels: one thread for each view, part, tap and channel. A part is every parts-th row.
+template <class T>
+__global__ void weight_gradient_elements(const WeightGradients a) {
+  const Stencil& s = a.shape;
+  const int64_t taps = s.kernel_height * s.kernel_width;
+  int64_t slot = flat_thread();
+  const int64_t channel = split_off(slot, s.channels);
+  const int tap = split_off(slot, taps);
+  if (slot >= a.views * a.parts) return;
+  const int down = (tap / s.kernel_width - s.kernel_height / 2) * s.dilation;
+  const int across = (tap % s.kernel_width - s.kernel_width / 2) * s.dilation;
+  const int64_t shift = (down * s.width + across) * s.channels, rows_per_view = s.batch / a.views * s.height;
+  const T *grad = static_cast<const T*>(a.grad.data), *input = static_cast<const T*>(a.x.data);
+  const int view = static_cast<int>(slot) / a.parts, part = static_cast<int>(slot) % a.parts;
+
+  float weight_sum = 0, bias_sum = 0;
+  for (int64_t row = part; row < rows_per_view; row += a.parts) {
+    const int64_t y = row % s.height + down, start = (view * rows_per_view + row) * s.width * s.channels + channel;
+    if (y < 0 || y >= s.height) continue;
+    float weight_row = 0, bias_row = 0;
+#pragma unroll 4
+    for (int64_t x = across < 0 ? -across : 0; x < smaller(s.width, s.width - across); ++x) {
+      const float gradient = static_cast<float>(grad[start + x * s.channels]);
+      weight_row += gradient * static_cast<float>(input[start + x * s.channels + shift]);
+      bias_row += gradient;
+    }
+    weight_sum += weight_row;
+    bias_sum += bias_row;
+  }
+  a.weight_sums[(slot * s.channels + channel) * taps + tap] = weight_sum;
+  if (tap == taps / 2) a.bias_sums[slot * s.channels + channel] = bias_sum;  // only the centre sees every pixel
+}
+
+}  // namespace stereosr::cuda
