@@ -39,13 +39,26 @@ def addresses(arguments: dict[str, Any], device: torch.device, dtypes: tuple[tor
 
 
 _CPU = torch.device("cpu")
+_FRESH_PAGES = 4 << 20  # outputs of this many bytes often come straight from the operating system
 
 
 def launch_cpu(kernel: str, shape: tuple[int, ...], **arguments: Any) -> None:
     """Runs a CPU kernel over an input map of the given shape, on torch's threads."""
+    out = arguments.get("out")
+    if out is not None and out.nbytes >= _FRESH_PAGES:
+        cpu_module().prefer_huge_pages(out.data_ptr(), out.nbytes)
     getattr(cpu_module(), kernel)(
         instruction_set=instruction_set(),
         threads=torch.get_num_threads(),
         shape=shape,
         **addresses(arguments, _CPU, (torch.float32,)),
     )
+
+
+def partial_counts(x: Tensor, views: int, size: int) -> dict[str, int]:
+    """How to split a sum over each view's pixels that has `size` results.
+
+    The split depends on the shapes alone, so the sum has the same bits with any number of threads.
+    """
+    pixels = x.numel() // x.shape[1] // views
+    return {"views": views, "parts": max(1, min(pixels // 512, 64 // views, (1 << 20) // size))}

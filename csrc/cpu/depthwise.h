@@ -1,0 +1,147 @@
+// The depthwise convolution. A dilated filter is a plain one on each sub-grid of every dilation-th row and column.
+#pragma once
+#include "gemm.h"
+#include "stencil.h"
+
+namespace stereosr::INSTRUCTION_SET {
+
+constexpr int kStencilTile = kRegisters == 32 ? 16 : 8;
+
+// Where a tile lies: its first pixel, and a vector of channels.
+struct TilePlace {
+  Index image, y, x, channel;
+};
+
+template <bool Edge>
+struct StencilTile {
+  const Job& job;
+  const Stencil& stencil;
+  TilePlace place;
+
+  INLINED Index offset(Index y, Index x) const {
+    return ((place.image * job.height + y) * job.width + x) * job.channels + place.channel;
+  }
+
+  INLINED auto cursor(const float* map, Index y, Index x) const {
+    const Index step = stencil.dilation * job.channels;
+    if constexpr (Edge) {
+      return EdgeCursor{map + offset(y, x), step,      x,
+                        stencil.dilation,   job.width, lanes_at(place.channel, job.channels)};
+    } else {
+      return Cursor{map + offset(y, x), step};
+    }
+  }
+
+  // Calls body<Taps>(first tap, inputs) for runs of taps that together cover the filter's rows inside the image.
+  template <class Body>
+  INLINED void for_tap_runs(const float* map, Body body) const {
+    const Index columns = stencil.columns, dilation = stencil.dilation;
+    for (Index row = 0; row < stencil.rows; row++) {
+      const Index y = place.y + (row - stencil.rows / 2) * dilation;
+      if (y < 0 || y >= job.height) continue;
+      for (Index column = 0; column < columns;) {
+        const auto run = [&]<int Taps>() INLINED {
+          body.template operator()<Taps>(row * columns + column,
+                                         cursor(map, y, place.x + (column - columns / 2) * dilation));
+          column += Taps;
+        };
+        const Index left = columns - column;
+        if (left >= 7) {
+          run.template operator()<7>();
+        } else if (left >= 5) {
+          run.template operator()<5>();
+        } else if (left >= 3) {
+          run.template operator()<3>();
+        } else {
+          run.template operator()<1>();
+        }
+      }
+    }
+  }
+};
+
+// Calls body(tile) for all tiles in a range of rows, counted through the whole batch.
+template <class Body>
+INLINE void for_stencil_tiles(const Job& job, const Stencil& stencil, Range rows, Body body) {
+  const Index dilation = stencil.dilation, reach = stencil.columns / 2 * dilation, span = kStencilTile * dilation;
+  for (Index first = rows.begin, end; first < rows.end; first = end) {
+    const Index image = first / job.height;
+    end = min((image + 1) * job.height, rows.end);
+    // One sub-grid's rows after another, so that the rows which a filter shares stay in cache.
+    for (Index phase = first; phase < min(first + dilation, end); phase++) {
+      for (Index row = phase; row < end; row += dilation) {
+        for (Index start = 0; start < job.width; start += span) {
+          for (Index x = start; x < min(start + dilation, job.width); x++) {
+            const bool inside = x >= reach && x + span - dilation + reach < job.width;
+            for (Index c = 0; c < job.channels; c += kLanes) {
+              const TilePlace place{image, row - image * job.height, x, c};
+              if (inside && c + kLanes <= job.channels) {
+                body(StencilTile<false>{job, stencil, place});
+              } else {
+                body(StencilTile<true>{job, stencil, place});
+              }
+            }
+          }
+        }
+      }
+    }
+  }
+}
+
+template <bool Edge>
+[[gnu::noinline]] void convolve_tile(const StencilTile<Edge> tile, const float* x, const float* taps, float* out) {
+  const Job& job = tile.job;
+  const Index dilation = tile.stencil.dilation, step = dilation * job.channels;
+  const Vec bias = load(taps + tile.stencil.rows * tile.stencil.columns * kLanes);
+  Vec sums[kStencilTile];
+  UNROLL for (int i = 0; i < kStencilTile; i++) sums[i] = bias;
+  tile.for_tap_runs(x,
+                    [&]<int Taps>(Index tap, auto input) INLINED { add_taps<Taps>(sums, taps + tap * kLanes, input); });
+  out += tile.offset(tile.place.y, tile.place.x);
+  const Index room = job.width - tile.place.x;
+  const Part lanes = lanes_at(tile.place.channel, job.channels);
+  UNROLL for (int i = 0; i < kStencilTile; i++) {
+    if (!Edge) {
+      store(out + i * step, sums[i]);
+    } else if (i * dilation < room) {
+      store(out + i * step, sums[i], lanes);
+    }
+  }
+}
+
+inline void depthwise(const Job& job, const Depthwise& a) {
+  const Filters filters(a.weight, a.bias, 0, job.channels, a.stencil.rows * a.stencil.columns, a.flipped);
+  parallel_ranges(job, job.batch * job.height, 0, [&](Range rows, Arena) {
+    for_stencil_tiles(job, a.stencil, rows, [&](auto tile) INLINED {
+      convolve_tile(tile, a.x, filters.at(view_of_image(job, tile.place.image), tile.place.channel), a.out);
+    });
+  });
+}
+
+// `sums` has one padded row of channels for each tap, then one for the bias.
+template <bool Edge>
+[[gnu::noinline]] void correlate_tile(const StencilTile<Edge> tile, const float* x, const float* grad, float* sums) {
+  const Index stride = padded(tile.job.channels);
+  sums += tile.place.channel;
+  Vec grads[kStencilTile], total{};
+  auto incoming = tile.cursor(grad, tile.place.y, tile.place.x);
+  UNROLL for (int i = 0; i < kStencilTile; i++) total += grads[i] = incoming.next();
+  accumulate(sums + tile.stencil.rows * tile.stencil.columns * stride, total);
+  tile.for_tap_runs(x, [&]<int Taps>(Index tap, auto input) INLINED {
+    Vec products[Taps] = {};
+    slide<kStencilTile, Taps>(input, [&](int i, int k, Vec value) INLINED { products[k] += grads[i] * value; });
+    UNROLL for (int k = 0; k < Taps; k++) accumulate(sums + (tap + k) * stride, products[k]);
+  });
+}
+
+inline void depthwise_weight_gradients(const Job& job, const DepthwiseWeightGradients& a) {
+  const Index count = a.stencil.rows * a.stencil.columns + 1, scratch = count * padded(job.channels);
+  parallel_for(job, a.partials.views * a.partials.parts, scratch, [&](Index task, Arena arena) {
+    fill(arena.base, scratch, 0);
+    for_stencil_tiles(job, a.stencil, items_of_partial(a.partials, job.batch * job.height, task),
+                      [&](auto tile) INLINED { correlate_tile(tile, a.x, a.grad, arena.base); });
+    unpad_rows(a.sums + task * count * job.channels, job.channels, arena.base, count, job.channels);
+  });
+}
+
+}  // namespace stereosr::INSTRUCTION_SET

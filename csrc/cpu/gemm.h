@@ -1,0 +1,174 @@
+// The one matrix product: a register tile of broadcast left values times vectors of right values.
+#pragma once
+#include "simd.h"
+
+namespace stereosr::INSTRUCTION_SET {
+
+// rows x depth, in any strides, so a transposed matrix costs nothing.
+struct Left {
+  const float* data;
+  Index row_stride, depth_stride;
+};
+
+INLINE Left by_rows(const float* data, Index stride) { return {data, stride, 1}; }
+INLINE Left by_columns(const float* data, Index stride) { return {data, 1, stride}; }
+
+// depth x columns, readable up to a whole vector past its last column.
+struct Right {
+  const float* data;
+  Index columns, depth_stride;
+  Index column_step = 1;  // the panel that starts at column c is at data + c * column_step
+};
+
+constexpr int kWidestPanel = kRegisters == 32 ? 4 : 3;
+constexpr int tile_rows(int vectors) { return kRegisters == 32 ? (vectors == 4 ? 6 : 8) : (vectors == 3 ? 4 : 6); }
+constexpr Index kWholeTiles = 24;  // a row count that every tile height divides
+
+// Columns that one register tile covers: as many as possible without leaving a last panel of one vector.
+INLINE Index panel_width(Index columns) {
+  const Index vectors = ceil_div(columns, kLanes);
+  if (vectors <= kWidestPanel) return vectors * kLanes;
+  if (kWidestPanel == 3) return (vectors == 4 ? 2 : 3) * kLanes;
+  return (vectors % 4 != 0 && (vectors % 3 == 0 || vectors % 4 == 1) ? 3 : 4) * kLanes;
+}
+
+template <int Vectors, class Start, class Finish>
+[[gnu::noinline]] void multiply_panel(Left left, Index rows, const float* panel, Index panel_stride, Index depth,
+                                      Index column, Start start, Finish finish) {
+  constexpr int Rows = tile_rows(Vectors);
+  for (Index row = 0; row < rows; row += Rows) {
+    // A short last tile repeats its final row, and drops the repeats.
+    const Index last = min(rows - row, Rows) - 1;
+    const float* lefts[Rows];
+    Vec sums[Rows][Vectors];
+    UNROLL for (int r = 0; r < Rows; r++) {
+      const Index source = row + min(r, last);
+      lefts[r] = left.data + source * left.row_stride;
+      UNROLL for (int v = 0; v < Vectors; v++) sums[r][v] = start(source, column + v * kLanes);
+    }
+    const float* right = panel;
+    Index offset = 0, remaining = depth;
+    do {
+      Vec rights[Vectors];
+      UNROLL for (int v = 0; v < Vectors; v++) rights[v] = load(right + v * kLanes);
+      UNROLL for (int r = 0; r < Rows; r++) {
+        const Vec value = splat(lefts[r][offset]);
+        UNROLL for (int v = 0; v < Vectors; v++) sums[r][v] += value * rights[v];
+      }
+      right += panel_stride;
+      offset += left.depth_stride;
+    } while (--remaining);
+    UNROLL for (int r = 0; r < Rows; r++) {
+      if (r > last) break;
+      UNROLL for (int v = 0; v < Vectors; v++) finish(row + r, column + v * kLanes, sums[r][v]);
+    }
+  }
+}
+
+// Calls finish(row, column, start(row, column) + left x right) for each vector of the product. `depth` is at least 1.
+template <class Start, class Finish>
+INLINE void multiply(Left left, Index rows, Right right, Index depth, Start start, Finish finish) {
+  const Index width = panel_width(right.columns);
+  for (Index column = 0; column < right.columns; column += width) {
+    const float* panel = right.data + column * right.column_step;
+    const auto run = [&]<int Vectors>() INLINED {
+      multiply_panel<Vectors>(left, rows, panel, right.depth_stride, depth, column, start, finish);
+    };
+    switch (ceil_div(min(width, right.columns - column), kLanes)) {
+      case 1: run.template operator()<1>(); break;
+      case 2: run.template operator()<2>(); break;
+      case 3: run.template operator()<3>(); break;
+      default: run.template operator()<kWidestPanel>();
+    }
+  }
+}
+
+// Common ways to start and finish a product. Matrices here have rows padded to whole vectors.
+struct FromZero {
+  INLINED Vec operator()(Index, Index) const { return Vec{}; }
+};
+
+struct From {
+  const float* data;
+  Index stride;  // 0 starts every row from the same values
+  INLINED Vec operator()(Index row, Index column) const { return load(data + row * stride + column); }
+};
+
+struct Into {
+  float* data;
+  Index stride;
+  INLINED void operator()(Index row, Index column, Vec v) const { store(data + row * stride + column, v); }
+};
+
+INLINE void multiply_add(Left left, Index rows, Right right, Index depth, float* sums, Index stride) {
+  multiply(left, rows, right, depth, From{sums, stride}, Into{sums, stride});
+}
+
+// Storage for a right operand that keeps each panel contiguous.
+struct Panels {
+  float* data;
+  Index columns, depth;
+
+  static Index floats(Index columns, Index depth) {
+    const Index width = panel_width(columns);
+    return ceil_div(columns, width) * width * depth;
+  }
+  static Index floats_up_to(Index columns, Index depth) { return (padded(columns) + kWidestPanel * kLanes) * depth; }
+  Index width() const { return panel_width(columns); }
+  float* at(Index column) const { return data + column / width() * width() * depth + column % width(); }
+  operator Right() const { return {data, columns, width(), depth}; }
+
+  // Fills the vector of columns at `column` from a matrix that has one row for each column, scaled lane by lane.
+  void pack_transposed(Index column, const float* source, Index stride, Vec scale) const {
+    float* target = at(column);
+    const Index count = lanes_at(column, columns).count, step = width(), length = depth;
+    for (Index k = 0; k < length; k += kLanes) {
+      const Part lanes = lanes_at(k, length);
+      Square block;
+      UNROLL for (int i = 0; i < kLanes; i++) {
+        block[i] = i < count ? load(source + (column + i) * stride + k, lanes) : Vec{};
+      }
+      transpose(block);
+      UNROLL for (int i = 0; i < kLanes; i++) {
+        if (i < lanes.count) store(target + (k + i) * step, block[i] * scale);
+      }
+    }
+  }
+
+  void pack_transposed(const float* source, Index stride, float scale = 1) const {
+    for (Index column = 0; column < columns; column += kLanes) pack_transposed(column, source, stride, splat(scale));
+  }
+};
+
+// Copies rows of `columns` floats into rows padded with zeros to whole vectors.
+INLINE Right pad_rows(float* target, const float* source, Index stride, Index rows, Index columns) {
+  const Index width = padded(columns);
+  for (Index row = 0; row < rows; row++) {
+    for_vectors(columns,
+                [=](Index c, auto lanes) { store(target + row * width + c, load(source + row * stride + c, lanes)); });
+  }
+  return {target, columns, width};
+}
+
+// Dense rows as a right operand: in place if they are whole vectors, else padded in `scratch`.
+INLINE Right readable(float* scratch, const float* source, Index rows, Index columns) {
+  return columns % kLanes ? pad_rows(scratch, source, columns, rows, columns) : Right{source, columns, columns};
+}
+
+// The reverse of `pad_rows`, with each row scaled by factor(row).
+template <class Factor>
+INLINE void unpad_rows(float* target, Index stride, const float* source, Index rows, Index columns, Factor factor) {
+  const Index width = padded(columns);
+  for (Index row = 0; row < rows; row++) {
+    const float scale = factor(row);
+    for_vectors(columns, [=](Index c, auto lanes) {
+      store(target + row * stride + c, load(source + row * width + c) * scale, lanes);
+    });
+  }
+}
+
+INLINE void unpad_rows(float* target, Index stride, const float* source, Index rows, Index columns, float scale = 1) {
+  unpad_rows(target, stride, source, rows, columns, [=](Index) { return scale; });
+}
+
+}  // namespace stereosr::INSTRUCTION_SET

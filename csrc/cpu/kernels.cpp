@@ -1,0 +1,27 @@
+// Compiled once per instruction set. Nothing here may use a standard-library template: the linker keeps one copy of
+// each, and could hand an AVX-512 copy to an older processor.
+#include "depthwise.h"
+#include "epipolar.h"
+#include "epipolar_gradients.h"
+#include "norm.h"
+#include "norm_gate.h"
+#include "pointwise.h"
+#include "pooling.h"
+
+namespace stereosr::INSTRUCTION_SET {
+
+const Kernels kernels = {
+    .layer_norm = layer_norm,
+    .layer_norm_gradients = layer_norm_gradients,
+    .pointwise = pointwise,
+    .pointwise_weight_gradients = pointwise_weight_gradients,
+    .gain_gradients = gain_gradients,
+    .depthwise = depthwise,
+    .depthwise_weight_gradients = depthwise_weight_gradients,
+    .norm_gate = norm_gate,
+    .box_mean = box_mean,
+    .epipolar = epipolar,
+    .epipolar_gradients = epipolar_gradients,
+};
+
+}

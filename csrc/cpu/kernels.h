@@ -1,0 +1,149 @@
+// What each CPU kernel takes. Maps are dense channels-last float32; absent ones are null.
+#pragma once
+#include <cstdint>
+
+#include "views.h"
+
+namespace stereosr {
+
+using Index = int64_t;
+using Parameter = PerView<float>;
+
+// The input map's size, and the threads to use.
+struct Job {
+  Index batch, channels, height, width;
+  int threads;
+};
+
+// Sums over pixels are left in `parts` pieces for each view, which fixes their order whatever the threads do.
+struct Partials {
+  Index views, parts;
+};
+
+struct Norm {
+  Parameter weight, bias;
+  float eps;
+};
+
+struct LayerNorm {
+  const float* x;
+  Norm norm;
+  float* out;
+};
+
+struct LayerNormGradients {
+  const float *x, *grad;
+  Norm norm;
+  Partials partials;
+  float* x_grad;
+  float* sums;  // views x parts x 2 x channels
+};
+
+// A 1x1 convolution's input: x, norm(x) or x * (gain + pooled_gain).
+struct Source {
+  const float* x;
+  Norm norm;
+  const float *gain, *pooled_gain;
+  Index pooled_height, pooled_width;
+};
+
+struct Pointwise {
+  Source source;
+  Parameter weight, bias, scale;
+  bool transposed;  // the weight is channels x outputs, and the scale belongs to the channels
+  Index outputs;
+  const float* residual;
+  float* out;
+};
+
+struct PointwiseWeightGradients {
+  Source source;
+  const float* grad;
+  Index outputs;
+  Partials partials;
+  float* products;  // views x parts x outputs x channels
+  float* sums;      // views x parts x outputs
+};
+
+struct GainGradients {
+  Source source;
+  const float* grad;
+  float *x_grad, *gain_grad;
+};
+
+struct Stencil {
+  Index rows, columns, dilation;
+};
+
+struct Depthwise {
+  const float* x;
+  Stencil stencil;
+  Parameter weight, bias;
+  bool flipped;
+  float* out;
+};
+
+struct DepthwiseWeightGradients {
+  const float *x, *grad;
+  Stencil stencil;
+  Partials partials;
+  float* sums;  // views x parts x (rows * columns + 1) x channels, the bias last
+};
+
+enum class Gate { none, simple, gelu };
+
+struct NormGate {
+  Source source;
+  Parameter weight, bias, depthwise_weight, depthwise_bias;
+  Index hidden;
+  Gate gate;
+  const float* grad;  // if given, `out` receives the gradient of the gate's input
+  float* out;
+};
+
+struct BoxMean {
+  const float* x;
+  Index out_height, out_width;
+  float* out;
+};
+
+// `Job::batch` counts one view's images. Results are stacked, left views first.
+struct Epipolar {
+  const float *q_left, *q_right, *v_left, *v_right;
+  float *out, *log_sums;
+};
+
+struct EpipolarGradients {
+  Epipolar forward;
+  const float* grad;
+  float *query_grad, *value_grad;
+};
+
+template <class Arguments>
+using Kernel = void (*)(const Job&, const Arguments&);
+
+struct Kernels {
+  Kernel<LayerNorm> layer_norm;
+  Kernel<LayerNormGradients> layer_norm_gradients;
+  Kernel<Pointwise> pointwise;
+  Kernel<PointwiseWeightGradients> pointwise_weight_gradients;
+  Kernel<GainGradients> gain_gradients;
+  Kernel<Depthwise> depthwise;
+  Kernel<DepthwiseWeightGradients> depthwise_weight_gradients;
+  Kernel<NormGate> norm_gate;
+  Kernel<BoxMean> box_mean;
+  Kernel<Epipolar> epipolar;
+  Kernel<EpipolarGradients> epipolar_gradients;
+};
+
+namespace avx512 {
+extern const Kernels kernels;
+}
+namespace avx2 {
+extern const Kernels kernels;
+}
+namespace simd128 {
+extern const Kernels kernels;
+}
+
+}  // namespace stereosr
