@@ -72,3 +72,24 @@ def norm_gate_inputs(shape, hidden, gate="simple", depthwise=True, normalised=Tr
 
 def epipolar_inputs(shape):
     return {name: normal(*shape) for name in ("q_left", "q_right", "v_left", "v_right")}
+
+
+def _small(shape):
+    return {
+        "layer_norm": (ops.layer_norm2d, layer_norm_inputs(shape, views=2)),
+        "pointwise_norm": (ops.pointwise_conv2d, pointwise_inputs(shape, 6, "norm", views=2)),
+        "pointwise_gain": (ops.pointwise_conv2d, pointwise_inputs(shape, 6, "both")),
+        "depthwise": (ops.depthwise_conv2d, depthwise_inputs(shape, (3, 3), dilation=2)),
+        "norm_gate": (ops.norm_gate, norm_gate_inputs(shape, 12, "gelu")),
+        "box_mean": (ops.box_mean, {"x": normal(*shape), "box": (3, 4)}),
+        "global_mean": (ops.box_mean, {"x": normal(*shape)}),
+        "epipolar": (ops.epipolar_attention, epipolar_inputs(shape)),
+    }
+
+
+def small_case(name, shape=(2, 8, 6, 9)):
+    """(function, inputs) for one representative call of an op."""
+    return _small(shape)[name]
+
+
+every_op = pytest.mark.parametrize("name", list(_small((2, 8, 6, 9))))

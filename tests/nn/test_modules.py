@@ -1,0 +1,75 @@
+import copy
+import pickle
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import stereosr_kernels as sk
+from tests.support.modules import check_module, randomise
+
+MODULES = {
+    "norm": lambda: sk.nn.LayerNorm2d(16),
+    "norm_gate": lambda: sk.nn.NormGate(16),
+    "lka": lambda: sk.nn.LargeKernelAttention(16),
+    "naf": lambda: sk.nn.NAFBlock(16),
+    "chimb": lambda: sk.nn.CHIMB(16, pool_box=(3, 4)).eval(),
+    "lka_block": lambda: sk.nn.GatedBlock(16, "lka", "simple"),
+    "scam": lambda: sk.nn.SCAM(16),
+    "cvim": lambda: sk.nn.CVIM(16),
+}
+every_module = pytest.mark.parametrize("name", MODULES)
+
+
+@every_module
+def test_matches_float64(device, name):
+    check_module(MODULES[name](), (torch.randn(2, 16, 5, 7),), device)
+
+
+@pytest.mark.parametrize("name", ["chimb", "scam", "cvim"])
+def test_autocast_keeps_a_float32_residual_stream(device, name):
+    module, x = MODULES[name](), torch.randn(2, 16, 5, 7)
+    check_module(module, (x,), device, torch.bfloat16, autocast=True)
+    with torch.autocast(device, torch.bfloat16):
+        assert module.to(device)(x.to(device)).dtype == torch.float32
+
+
+@every_module
+def test_deepcopy_and_pickle(name):
+    module, x = randomise(MODULES[name]()), torch.randn(2, 16, 5, 7)
+    for twin in (copy.deepcopy(module), pickle.loads(pickle.dumps(module))):
+        assert torch.equal(twin(x), module(x))
+
+
+def test_large_kernel_attention_is_its_three_convolutions():
+    lka, x = randomise(sk.nn.LargeKernelAttention(16)), torch.randn(1, 16, 20, 21)
+    torch.testing.assert_close(lka(x), x * lka.conv1(lka.conv_spatial(lka.conv0(x))))
+
+
+def test_norm_gate_is_its_layers():
+    module, x = randomise(sk.nn.NormGate(16, 12, gate="gelu")), torch.randn(1, 16, 4, 5)
+    first, second = module.depthwise(module.projection(module.norm(x))).chunk(2, 1)
+    torch.testing.assert_close(module(x), F.gelu(first) * second)
+
+
+def test_scam_is_its_formula():
+    scam, left, right = randomise(sk.nn.SCAM(16)), torch.randn(2, 16, 3, 9), torch.randn(2, 16, 3, 9)
+    scores = torch.einsum("nchi,nchj->nhij", scam.l_proj1(scam.norm_l(left)), scam.r_proj1(scam.norm_r(right))) / 4
+    for_left = torch.einsum("nhij,nchj->nchi", scores.softmax(3), scam.r_proj2(right))
+    for_right = torch.einsum("nhij,nchi->nchj", scores.softmax(2), scam.l_proj2(left))
+    torch.testing.assert_close(scam(left, right), (left + scam.beta * for_left, right + scam.gamma * for_right))
+
+
+@pytest.mark.parametrize("training", [True, False])
+def test_compiles_whole_and_once_for_all_sizes(training):
+    model = randomise(torch.nn.Sequential(sk.nn.CHIMB(16, pool_box=(6, 8)), sk.nn.CVIM(16), sk.nn.SCAM(16)))
+    model.train(training)
+    torch.compiler.reset()
+    compiled = torch.compile(model, fullgraph=True, dynamic=True, backend="aot_eager")
+    with torch._dynamo.config.patch(error_on_recompile=True):
+        for size in [(9, 11), (12, 31), (20, 17)]:
+            x = torch.randn(2, 16, *size, requires_grad=True)
+            found, expected = compiled(x), model(x)
+            torch.testing.assert_close(found, expected)
+            leaves = [x, *model.parameters()]
+            torch.testing.assert_close(*(torch.autograd.grad(y.square().mean(), leaves) for y in (found, expected)))
