@@ -1,1 +1,29 @@
 """Stereo super-resolution networks on the fused kernels."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from stereosr_models.checkpoints import CheckpointError, load
+    from stereosr_models.networks import StereoNetwork, build, from_architecture
+
+__all__ = ["CheckpointError", "StereoNetwork", "build", "from_architecture", "load"]
+
+# Imported on first use, so that the command line can answer --help without loading torch.
+_HOMES = {
+    "CheckpointError": "checkpoints",
+    "load": "checkpoints",
+    "StereoNetwork": "networks",
+    "build": "networks",
+    "from_architecture": "networks",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *__all__]

@@ -1,0 +1,68 @@
+"""Turns a checkpoint into a network."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from stereosr_models.checkpoints import published
+from stereosr_models.checkpoints.reading import CheckpointError, read_tensors
+from stereosr_models.networks import FAMILIES, PRESETS, Architecture, StereoNetwork, from_architecture
+
+__all__ = ["CheckpointError", "load"]
+
+
+def load(source: str | os.PathLike[str], scale: int | None = None, **options: Any) -> StereoNetwork:
+    """The network in a checkpoint file or of a published name, on the CPU, in float32 and eval mode.
+
+    `scale` chooses among published weights, and must agree with a file. `options` are those of `build` that weights do
+    not fix, such as `pool_box`.
+    """
+    path = Path(source).expanduser()
+    if not path.is_file():
+        path = published.fetch(os.fspath(source), scale)
+    tensors = read_tensors(path)
+    architecture = _recognise(path, tensors)
+    if scale not in (None, architecture["scale"]):
+        raise CheckpointError(f"{path} holds x{architecture['scale']} weights, but x{scale} was asked for")
+    # On the meta device, initialisation takes no memory and draws no random numbers.
+    with torch.device("meta"):
+        model = from_architecture(architecture | options)
+    _check_fit(path, tensors, model.state_dict())
+    model.load_state_dict({key: _as_weight(path, key, tensor) for key, tensor in tensors.items()}, assign=True)
+    return model.eval()
+
+
+def _recognise(path: Path, tensors: dict[str, Tensor]) -> Architecture:
+    shapes = {key: tensor.shape for key, tensor in tensors.items()}
+    for family in FAMILIES.values():
+        if found := family.recognise(shapes):
+            # A named network brings the settings that leave no trace in weights, such as stochastic depth.
+            named = (p for p in PRESETS.values() if all(found.get(key, value) == value for key, value in p.items()))
+            return next(named, {}) | found
+    raise CheckpointError(f"{path} is not a checkpoint of a known network: it holds {_some(list(tensors))}")
+
+
+def _check_fit(path: Path, tensors: dict[str, Tensor], expected: dict[str, Tensor]) -> None:
+    if missing := [key for key in expected if key not in tensors]:
+        raise CheckpointError(f"{path} is incomplete: it lacks {_some(missing)}")
+    if extra := [key for key in tensors if key not in expected]:
+        raise CheckpointError(f"{path} holds tensors that the network has no place for: {_some(extra)}")
+    for key, tensor in tensors.items():
+        if tensor.shape != expected[key].shape:
+            raise CheckpointError(f"{path}: {key} has shape {tuple(tensor.shape)}, not {tuple(expected[key].shape)}")
+
+
+def _as_weight(path: Path, key: str, tensor: Tensor) -> Tensor:
+    if not tensor.is_floating_point() or tensor.layout != torch.strided or tensor.is_meta:
+        raise CheckpointError(f"{path}: {key} does not hold dense floating-point values ({tensor.dtype})")
+    weight = tensor.detach().to(torch.float32, memory_format=torch.contiguous_format, copy=True)
+    if not weight.isfinite().all():
+        raise CheckpointError(f"{path}: {key} holds values that are not finite")
+    return weight
+
+
+def _some(keys: list[str]) -> str:
+    return ", ".join(keys[:3]) + (f" and {len(keys) - 3} more" if len(keys) > 3 else "")

@@ -1,0 +1,41 @@
+"""The networks, by name or from a description."""
+
+import inspect
+from typing import Any
+
+from stereosr_models.networks.base import Architecture, StereoNetwork
+from stereosr_models.networks.gated import GatedNetwork
+
+__all__ = ["FAMILIES", "PRESETS", "Architecture", "StereoNetwork", "build", "from_architecture"]
+
+FAMILIES: dict[str, type[StereoNetwork]] = {network.family: network for network in (GatedNetwork,)}
+
+_CVHSSR = {"family": "gated", "mixing": "both", "feed_forward": "irffn", "cross_view": "cvim"}
+_NAFSSR = {"family": "gated", "mixing": "pool", "feed_forward": "simple", "cross_view": "scam"}
+PRESETS: dict[str, Architecture] = {
+    "cvhssr-t": {**_CVHSSR, "width": 48, "depth": 16, "stochastic_depth": 0.0},
+    "cvhssr-s": {**_CVHSSR, "width": 64, "depth": 32, "stochastic_depth": 0.1},
+    "nafssr-t": {**_NAFSSR, "width": 48, "depth": 16, "stochastic_depth": 0.0},
+    "nafssr-s": {**_NAFSSR, "width": 64, "depth": 32, "stochastic_depth": 0.1},
+    "nafssr-b": {**_NAFSSR, "width": 96, "depth": 64, "stochastic_depth": 0.2},
+    "nafssr-l": {**_NAFSSR, "width": 128, "depth": 128, "stochastic_depth": 0.3},
+}
+
+
+def build(name: str, scale: int = 4, **options: Any) -> StereoNetwork:
+    """A named network with fresh weights, in training mode. `options` replace entries of its architecture."""
+    if name not in PRESETS:
+        raise ValueError(f"unknown network {name!r}; choose from {', '.join(PRESETS)}")
+    return from_architecture({**PRESETS[name], "scale": scale, **options})
+
+
+def from_architecture(architecture: Architecture) -> StereoNetwork:
+    """A network with fresh weights, from another's `architecture`."""
+    options = dict(architecture)
+    family = options.pop("family", None)
+    if family not in FAMILIES:
+        raise ValueError(f"unknown network family {family!r}; choose from {', '.join(FAMILIES)}")
+    known = inspect.signature(FAMILIES[family]).parameters
+    if unknown := sorted(options.keys() - known.keys()):
+        raise TypeError(f"unknown option {', '.join(unknown)}; choose from {', '.join(known)}")
+    return FAMILIES[family](**options)

@@ -1,0 +1,81 @@
+"""What all networks share: the two calling conventions and the checks of their inputs."""
+
+import contextlib
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from stereosr_kernels.nn.cross_view import stack_views
+from stereosr_kernels.runtime.checks import check_map
+
+Architecture = dict[str, Any]
+"""A network's family and constructor arguments, as data that JSON can hold."""
+
+
+def check_count(name: str, value: int) -> None:
+    if isinstance(value, bool) or not isinstance(value, int) or value < 1:
+        raise ValueError(f"{name} must be a whole number of at least 1, not {value!r}")
+
+
+def _autocasting(x: Tensor) -> bool:
+    return not x.is_meta and torch.is_autocast_enabled(x.device.type)
+
+
+def without_autocast(x: Tensor) -> contextlib.AbstractContextManager[Any]:
+    """For the first and last convolution, where half precision costs the most PSNR."""
+    return torch.autocast(x.device.type, enabled=False) if _autocasting(x) else contextlib.nullcontext()
+
+
+class StereoNetwork(nn.Module):
+    """Enlarges a stereo pair of RGB pictures in [0, 1] by `scale`.
+
+    `model(left, right)` takes and returns two N x 3 x H x W tensors; `model(pair)` one N x 6 x H x W tensor, left view
+    first. Results are contiguous and not clamped.
+    """
+
+    family: ClassVar[str]
+
+    def __init__(self, scale: int) -> None:
+        super().__init__()
+        check_count("scale", scale)
+        self.scale = scale
+
+    @property
+    def architecture(self) -> Architecture:
+        """What `from_architecture` needs to build this network again."""
+        raise NotImplementedError
+
+    @classmethod
+    def recognise(cls, shapes: Mapping[str, torch.Size]) -> Architecture | None:
+        """The architecture that a state dict's keys and shapes point to, or None if it is of another family."""
+        raise NotImplementedError
+
+    def enlarge(self, views: Tensor) -> Tensor:
+        """The network itself, on checked 2N x 3 x H x W views, the left ones first."""
+        raise NotImplementedError
+
+    def forward(self, left: Tensor, right: Tensor | None = None) -> Tensor | tuple[Tensor, Tensor]:
+        if right is None:
+            self._check("a pair given as one tensor", left, channels=6)
+            views = stack_views(left[:, :3], left[:, 3:])
+        else:
+            self._check("the left view", left, channels=3)
+            self._check("the right view", right, channels=3)
+            views = stack_views(left, right)
+        enlarged = self.enlarge(views.to(next(self.parameters()).dtype)).contiguous()
+        count = left.shape[0]
+        if right is None:
+            return enlarged.unflatten(0, (2, count)).transpose(0, 1).flatten(1, 2).contiguous()
+        return enlarged[:count], enlarged[count:]
+
+    def _check(self, name: str, x: Tensor, channels: int) -> None:
+        check_map(name, x, x)
+        weight = next(self.parameters())
+        if x.shape[1] != channels:
+            raise ValueError(f"{name} must have {channels} channels (N x {channels} x H x W), not {tuple(x.shape)}")
+        if x.device != weight.device:
+            raise ValueError(f"device mismatch: {name} is on {x.device} but the model is on {weight.device}")
+        if x.dtype != weight.dtype and not (_autocasting(x) and torch.float64 not in (x.dtype, weight.dtype)):
+            raise TypeError(f"dtype mismatch: {name} is {x.dtype} but the model is {weight.dtype}")

@@ -1,0 +1,127 @@
+"""CVHSSR, NAFSSR and the steps between them: gated blocks, each followed by a cross-view module."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch import Tensor, nn
+
+import stereosr_kernels as sk
+from stereosr_models.networks.base import Architecture, StereoNetwork, check_count, without_autocast
+from stereosr_models.networks.stochastic_depth import StochasticDepth
+from stereosr_models.networks.tail import shuffle_onto_bilinear
+
+CROSS_VIEWS = {"cvim": sk.nn.CVIM, "scam": sk.nn.SCAM, "none": nn.Identity}
+PUBLISHED_POOL_BOX = (45, 135)
+"""One and a half times the 30x90 training patch."""
+
+
+class Stage(nn.Module):
+    def __init__(self, block: nn.Module, cross_view: nn.Module) -> None:
+        super().__init__()
+        self.blk, self.fusion = block, cross_view
+
+    def forward(self, views: Tensor) -> Tensor:
+        return self.fusion(self.blk(views))
+
+
+class GatedNetwork(StereoNetwork):
+    """`pixel_shuffle(up(body(intro(view)))) + bilinear(view)`, with `depth` stages of `width` channels in the body.
+
+    `mixing` and `feed_forward` are those of `GatedBlock`. `cross_view` is "cvim", "scam" or "none", and follows the
+    blocks whose indices are in `cross_view_blocks`, or all of them.
+    """
+
+    family = "gated"
+
+    def __init__(
+        self,
+        *,
+        scale: int,
+        width: int,
+        depth: int,
+        mixing: str,
+        feed_forward: str,
+        cross_view: str | None,
+        cross_view_blocks: Sequence[int] | None = None,
+        pool_box: Sequence[int] | None = PUBLISHED_POOL_BOX,
+        stochastic_depth: float = 0.0,
+    ) -> None:
+        super().__init__(scale)
+        check_count("width", width)
+        check_count("depth", depth)
+        cross_view = "none" if cross_view is None else cross_view
+        if cross_view not in CROSS_VIEWS:
+            raise ValueError(f"cross_view must be one of {', '.join(CROSS_VIEWS)}, not {cross_view!r}")
+        crossed = range(depth) if cross_view_blocks is None else cross_view_blocks
+        if not set(crossed) <= set(range(depth)):
+            raise ValueError(f"cross_view_blocks must be indices from 0 to {depth - 1}, not {cross_view_blocks!r}")
+        self._structure = {
+            "width": width,
+            "depth": depth,
+            "mixing": mixing,
+            "feed_forward": feed_forward,
+            "cross_view": cross_view,
+            "cross_view_blocks": None if cross_view_blocks is None else sorted(crossed),
+            "stochastic_depth": stochastic_depth,
+        }
+
+        def stage(index: int) -> Stage:
+            block = sk.nn.GatedBlock(width, mixing, feed_forward)
+            return Stage(block, CROSS_VIEWS[cross_view if index in crossed else "none"](width))
+
+        self.intro = nn.Conv2d(3, width, 3, padding=1)
+        self.body = nn.Sequential(*(StochasticDepth(stage(index), stochastic_depth) for index in range(depth)))
+        self.up = nn.Sequential(nn.Conv2d(width, 3 * scale**2, 3, padding=1))
+        self.pool_box = pool_box
+
+    @property
+    def pool_box(self) -> Sequence[int] | None:
+        """The (height, width) that eval mode pools over; None pools over the whole picture, as training does."""
+        return self._pool_box
+
+    @pool_box.setter
+    def pool_box(self, box: Sequence[int] | None) -> None:
+        if box is not None and (not isinstance(box, Sequence) or len(box) != 2):
+            raise ValueError(f"pool_box must be (height, width) or None, not {box!r}")
+        for side in box or ():
+            check_count("each side of pool_box", side)
+        self._pool_box = None if box is None else (box[0], box[1])
+        for module in self.modules():
+            if isinstance(module, sk.nn.BoxMean):
+                module.box = self._pool_box
+
+    @property
+    def architecture(self) -> Architecture:
+        box = None if self.pool_box is None else list(self.pool_box)
+        return {"family": self.family, "scale": self.scale, **self._structure, "pool_box": box}
+
+    @classmethod
+    def recognise(cls, shapes: Mapping[str, torch.Size]) -> Architecture | None:
+        intro, up, beta = (shapes.get(key) for key in ("intro.weight", "up.0.weight", "body.0.module.blk.beta"))
+        if not (intro and up and beta) or intro[0] < 1 or up[0] < 3:
+            return None
+        depth = len({key.split(".")[1] for key in shapes if key.startswith("body.")})
+        crossed = [index for index in range(depth) if f"body.{index}.module.fusion.beta" in shapes]
+
+        def has(part: str) -> bool:
+            return any(f".module.{part}." in key for key in shapes)
+
+        return {
+            "family": cls.family,
+            "scale": math.isqrt(up[0] // 3),
+            "width": intro[0],
+            "depth": depth,
+            "mixing": "both" if has("blk.sca2") else "lka" if has("blk.sca1") else "pool",
+            "feed_forward": "irffn" if has("blk.conv6") else "simple",
+            "cross_view": "cvim" if has("fusion.l_proj3") else "scam" if crossed else "none",
+            "cross_view_blocks": crossed if 0 < len(crossed) < depth else None,
+        }
+
+    def enlarge(self, views: Tensor) -> Tensor:
+        views = views.contiguous(memory_format=torch.channels_last)
+        with without_autocast(views):
+            features = self.intro(views)
+        features = self.body(features)
+        with without_autocast(views):
+            return shuffle_onto_bilinear(self.up(features), views, self.scale)
