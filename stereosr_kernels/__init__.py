@@ -1,6 +1,7 @@
 """Fused kernels for stereo super-resolution, behind functions (`ops`) and drop-in modules (`nn`)."""
 
 from stereosr_kernels import nn, ops
+from stereosr_kernels.graphs import capture
 from stereosr_kernels.runtime.backends import backend
 
-__all__ = ["backend", "nn", "ops"]
+__all__ = ["backend", "capture", "nn", "ops"]

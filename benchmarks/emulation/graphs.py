@@ -1,0 +1,48 @@
+"""CUDA graphs on CPU tensors: a capture records torch's operators, and a replay runs them again with no Python."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+from unittest import mock
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+
+class _Graph(TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.steps: list[tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any], Any]] = []
+        self.ran_while_capturing = True
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if op is torch.ops.aten._local_scalar_dense.default:
+            raise RuntimeError("a tensor was read on the host during a graph capture")
+        result = op(*args, **(kwargs or {}))
+        if not op.is_view and op.namespace != "profiler":
+            self.steps.append((op, args, kwargs or {}, result))
+        return result
+
+    def replay(self) -> None:
+        # A real capture computes nothing, so here it stands in for the first replay.
+        if self.ran_while_capturing:
+            self.ran_while_capturing = False
+            return
+        with torch.no_grad(), torch.autocast("cpu", enabled=False):
+            for op, args, kwargs, result in self.steps:
+                for slot, fresh in zip(tree_leaves(result), tree_leaves(op(*args, **kwargs)), strict=True):
+                    if isinstance(slot, Tensor) and slot is not fresh:
+                        slot.copy_(fresh)
+
+
+@contextlib.contextmanager
+def emulated_graphs() -> Iterator[None]:
+    """Lets `stereosr_kernels.capture` record and replay on CPU tensors."""
+    streams = {name: mock.MagicMock() for name in ("Stream", "stream", "current_stream", "device")}
+    with (
+        mock.patch.multiple(torch.cuda, CUDAGraph=_Graph, graph=lambda graph, **_: graph, **streams),
+        mock.patch("stereosr_kernels.graphs.on_gpu", lambda _: True),
+    ):
+        yield

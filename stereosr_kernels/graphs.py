@@ -1,0 +1,99 @@
+"""CUDA graphs for inference and for whole training steps."""
+
+from collections import Counter
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
+
+from stereosr_kernels.runtime.backends import on_gpu
+
+WARM_UP_CALLS = 3
+"""Ordinary calls before a capture: kernels compile and check themselves, and optimisers make their state."""
+
+
+class _Recording:
+    def __init__(self, function: Callable[..., Any], inputs: tuple[Tensor, ...], stream: torch.cuda.Stream) -> None:
+        self.inputs = [tensor.clone() for tensor in inputs]
+        self.graph = torch.cuda.CUDAGraph()
+        # A cast that autocast cached outside the graph would be stale in it, and the other way round.
+        torch.clear_autocast_cache()
+        # thread_local: a data loader's thread may pin memory meanwhile.
+        with torch.cuda.graph(self.graph, stream=stream, capture_error_mode="thread_local"):
+            self.outputs = tree_map_only(Tensor, Tensor.detach, function(*self.inputs))
+        torch.clear_autocast_cache()
+
+    def replay(self, inputs: tuple[Tensor, ...]) -> Any:
+        with torch.no_grad():
+            for slot, tensor in zip(self.inputs, inputs, strict=True):
+                slot.copy_(tensor)
+        self.graph.replay()
+        return tree_map_only(Tensor, Tensor.clone, self.outputs)
+
+
+class Captured:
+    """What `capture` returns."""
+
+    def __init__(self, function: Callable[..., Any], max_graphs: int) -> None:
+        self.function, self.max_graphs = function, max_graphs
+        self._calls: Counter[Hashable] = Counter()
+        self._recordings: dict[Hashable, _Recording] = {}
+        self._streams: dict[torch.device, torch.cuda.Stream] = {}
+
+    def __call__(self, *inputs: Tensor) -> Any:
+        if not inputs or not all(isinstance(tensor, Tensor) for tensor in inputs):
+            raise TypeError("a captured function takes one or more tensors, and nothing else")
+        if any(tensor.device != inputs[0].device or tensor.requires_grad for tensor in inputs):
+            raise ValueError("a captured function's inputs must be on one device, and must not require gradients")
+        if not on_gpu(inputs[0]):
+            return self._run(*inputs)
+        key, device = self._conditions(inputs), inputs[0].device
+        with torch.cuda.device(device):
+            if key not in self._recordings:
+                if device not in self._streams:
+                    self._streams[device] = torch.cuda.Stream()
+                self._calls[key] += 1
+                if self._calls[key] <= WARM_UP_CALLS or len(self._recordings) >= self.max_graphs:
+                    return self._run_on(self._streams[device], inputs)
+                self._recordings[key] = _Recording(self._run, inputs, self._streams[device])
+            return self._recordings[key].replay(inputs)
+
+    def _run(self, *inputs: Tensor) -> Any:
+        with torch.set_grad_enabled(torch.is_grad_enabled() and not isinstance(self.function, nn.Module)):
+            return tree_map_only(Tensor, Tensor.detach, self.function(*inputs))
+
+    def _run_on(self, stream: torch.cuda.Stream, inputs: tuple[Tensor, ...]) -> Any:
+        """Autograd ties each parameter to the stream that first used it, so warm-up uses the capture's stream."""
+        caller = torch.cuda.current_stream()
+        stream.wait_stream(caller)
+        with torch.cuda.stream(stream):
+            outputs = self._run(*inputs)
+        caller.wait_stream(stream)
+        return outputs
+
+    def _conditions(self, inputs: tuple[Tensor, ...]) -> Hashable:
+        """Everything outside the function that a graph freezes and that we can see."""
+        device = inputs[0].device
+        return (
+            device,
+            tuple((tensor.shape, tensor.dtype) for tensor in inputs),
+            torch.is_autocast_enabled(device.type) and torch.get_autocast_dtype(device.type),
+            torch.is_grad_enabled(),
+            torch.is_inference_mode_enabled(),
+            getattr(self.function, "training", None),
+        )
+
+
+def capture(function: Callable[..., Any], max_graphs: int = 4) -> Captured:
+    """Wraps a model, for inference, or a function that does a whole training step, so that it runs as a CUDA graph.
+
+    Every call does the function's work exactly once and returns detached tensors of its own. The first three calls with
+    inputs of one size run as usual; later ones replay a graph. Each graph keeps its memory, so sizes past `max_graphs`
+    go on running as usual, as do tensors that are not on a GPU.
+
+    A replay repeats GPU work only. Random draws on the GPU are fresh each time, but Python values are frozen: make the
+    optimiser with `capturable=True` and a tensor as its learning rate, and read no tensor (`.item()`) in the function.
+    """
+    return Captured(function, max_graphs)
