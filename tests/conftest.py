@@ -3,7 +3,10 @@ import torch
 from hypothesis import HealthCheck, settings
 
 import stereosr_kernels as sk
+from benchmarks.emulation import emulated_gpu
+from stereosr_kernels.runtime import self_check
 from stereosr_kernels.runtime.backends import instruction_sets
+from stereosr_kernels.runtime.precision import tf32
 
 settings.register_profile(
     "quick", max_examples=12, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -28,10 +31,26 @@ def _poisoned_allocations(monkeypatch):
     monkeypatch.setattr("stereosr_kernels.runtime.tensors.empty", poisoned)
 
 
-@pytest.fixture(params=["avx512", "avx2", "simd128"])
+@pytest.fixture(autouse=True)
+def _no_fallback(monkeypatch, tmp_path_factory):
+    """A GPU kernel that fails its self-check fails the test, and verdicts stay out of the user's cache."""
+    monkeypatch.setenv(self_check.NO_FALLBACK, "1")
+    monkeypatch.setattr(self_check, "_cache_folder", lambda: tmp_path_factory.getbasetemp() / "self-check")
+
+
+@pytest.fixture(params=["avx512", "avx2", "simd128", "emulated", pytest.param("cuda", marks=pytest.mark.cuda)])
 def device(request):
     """Runs the test on each back end that this machine has, and gives the device for its tensors."""
-    if request.param not in instruction_sets():
-        pytest.skip(f"this processor lacks {request.param}")
-    with sk.backend(request.param):
-        yield "cpu"
+    if request.param == "cuda":
+        if not torch.cuda.is_available():
+            pytest.skip("there is no CUDA card")
+        context = tf32(False)
+    elif request.param == "emulated":
+        pytest.importorskip("triton")
+        context = emulated_gpu()
+    else:
+        if request.param not in instruction_sets():
+            pytest.skip(f"this processor lacks {request.param}")
+        context = sk.backend(request.param)
+    with context:
+        yield "cuda" if request.param == "cuda" else "cpu"

@@ -51,6 +51,17 @@ class Definition(Generic[A]):
             for name, tensors in fields.items()
         }
 
+    def detached_reference_gradients(self, arguments: A, grad: Tensor, wanted: Collection[str]) -> Gradients:
+        """`reference_gradients` from inside an operator, where the dispatcher has switched autograd off."""
+        autograd = torch._C.DispatchKey.AutogradFunctionality
+        with torch.inference_mode(False), torch._C._SetExcludeDispatchKeyGuard(autograd, False), torch.enable_grad():
+            gradients = self.reference_gradients(convert(arguments, _leaf, _leaf), grad, wanted)
+            return {name: gradient.detach() for name, gradient in gradients.items()}
+
+
+def _leaf(tensor: Tensor) -> Tensor:
+    return tensor.detach().requires_grad_()
+
 
 def _needs_widening(arguments: A) -> bool:
     """The CPU kernels read and write float32 only."""

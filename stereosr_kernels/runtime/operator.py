@@ -1,7 +1,6 @@
 """Registers an op with torch as two opaque operators, `stereosr::NAME` and `stereosr::NAME_backward`."""
 
 import functools
-from collections.abc import Collection
 from typing import Any, Generic, get_type_hints
 
 import torch
@@ -91,18 +90,10 @@ class Operator(Generic[A]):
         if arguments.x.shape[0] == 0:
             return [tensor.zero_() for tensor in self._fake_backward(grad, outputs, wanted, *values)]
         if on_gpu(grad) and not self_check.trusted(self.definition, arguments, backward=True):
-            gradients = self._fallback_gradients(arguments, grad, names)
+            gradients = self.definition.detached_reference_gradients(arguments, grad, names)
         else:
             gradients = self.definition.run_backward(arguments, grad, outputs, names)
         return [_conform(gradients[name], *gradient_layout(arguments, name)) for name in names]
-
-    def _fallback_gradients(self, arguments: A, grad: Tensor, wanted: Collection[str]) -> Gradients:
-        # The dispatcher switches autograd off inside an operator.
-        autograd = torch._C.DispatchKey.AutogradFunctionality
-        with torch._C._SetExcludeDispatchKeyGuard(autograd, False), torch.enable_grad():
-            leaves = convert(arguments, _leaf, _leaf)
-            gradients = self.definition.reference_gradients(leaves, grad, wanted)
-            return {name: gradient.detach().clone() for name, gradient in gradients.items()}
 
     def _save(self, ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
         arguments = self.definition.arguments(*inputs)
@@ -146,10 +137,6 @@ _NOTHING = torch.empty(0)
 
 def _placeholder(_: Tensor) -> Tensor:
     return _NOTHING
-
-
-def _leaf(tensor: Tensor) -> Tensor:
-    return tensor.detach().requires_grad_()
 
 
 def _conform(gradient: Tensor, shape: tuple[int, ...], dtype: torch.dtype, layout: torch.memory_format) -> Tensor:

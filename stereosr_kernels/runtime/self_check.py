@@ -1,8 +1,128 @@
-"""Decides whether a GPU kernel variant may run."""
+"""Decides whether a GPU kernel variant may run.
 
-from stereosr_kernels.runtime.arguments import A
+Some releases of Triton and ptxas miscompile for some cards, which no test elsewhere can see. So on first use each
+variant runs on a small probe and is compared with the reference. Passes are remembered on disk; failures are not, since
+their cause may be mended.
+"""
+
+import contextlib
+import functools
+import hashlib
+import importlib
+import os
+import warnings
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from stereosr_kernels.runtime import probe
+from stereosr_kernels.runtime.arguments import MAP_LISTS, A
 from stereosr_kernels.runtime.definition import Definition
+from stereosr_kernels.runtime.precision import convolutions_allow_tf32, matmuls_allow_tf32
+
+NO_FALLBACK = "STEREOSR_NO_FALLBACK"
+"""Set this environment variable to 1 to make a failed self-check an error."""
+
+
+class SelfCheckError(RuntimeError):
+    """A GPU kernel did not compile, did not launch or gave wrong values."""
+
+
+@dataclass
+class _Verdicts:
+    skipping: bool = False
+    passed: set[Hashable] = field(default_factory=set)
+    # Without the TF32 settings: they may change between a forward pass that fell back and its backward pass.
+    failed: set[Hashable] = field(default_factory=set)
+
+
+_verdicts = _Verdicts()
+
+
+@contextlib.contextmanager
+def skipped(skip: bool = True) -> Iterator[None]:
+    """Trusts every kernel inside the block, for dry runs and emulators."""
+    previous, _verdicts.skipping = _verdicts.skipping, skip
+    try:
+        yield
+    finally:
+        _verdicts.skipping = previous
 
 
 def trusted(definition: Definition[A], arguments: A, backward: bool) -> bool:
+    """Whether the kernels for these arguments work here. A backward pass also needs its forward pass's statistics."""
+    if _verdicts.skipping:
+        return True
+    variant = (definition.name, *map(_signature, arguments._fields, arguments))
+    return _passes(definition, arguments, variant, False) and (
+        not backward or _passes(definition, arguments, variant, True)
+    )
+
+
+def _signature(name: str, value: Any) -> Hashable:
+    """What a kernel may be specialised on: everything but the image size, the batch and float options."""
+    if isinstance(value, Tensor):
+        return value.dtype, value.shape[1]
+    if isinstance(value, list):
+        return tuple([(t.dtype, t.shape[1] if name in MAP_LISTS else t.shape) for t in value])
+    return None if isinstance(value, float) else value
+
+
+def _passes(definition: Definition[A], arguments: A, variant: Hashable, backward: bool) -> bool:
+    device, allow_tf32 = arguments.x.device, (convolutions_allow_tf32(), matmuls_allow_tf32())
+    key = variant, backward, device
+    if _verdicts.failed and key in _verdicts.failed:
+        return False
+    if (key, allow_tf32) in _verdicts.passed:
+        return True
+    record = (
+        _cache_folder() / hashlib.sha256(repr((_setup(device), variant, backward, allow_tf32)).encode()).hexdigest()
+    )
+    if not os.path.exists(record):
+        if arguments.x.is_cuda and torch.cuda.is_current_stream_capturing():
+            raise RuntimeError(f"run {definition.name} once before capturing a CUDA graph, so that it can check itself")
+        try:
+            probe.compare(definition, arguments, backward, any(allow_tf32))
+        except torch.OutOfMemoryError:
+            raise
+        except Exception as error:
+            _report(definition, arguments, backward, error)
+            _verdicts.failed.add(key)
+            return False
+        # A read-only home only means that the next process checks again.
+        with contextlib.suppress(OSError):
+            record.parent.mkdir(parents=True, exist_ok=True)
+            record.touch()
+    _verdicts.passed.add((key, allow_tf32))
     return True
+
+
+def _report(definition: Definition[A], arguments: A, backward: bool, error: Exception) -> None:
+    message = (
+        f"the {'backward' if backward else 'forward'} GPU kernel of {definition.name} ({arguments.x.shape[1]} channels, "
+        f"{arguments.dtype}) failed its self-check: {type(error).__name__}: {error}"
+    )
+    if os.environ.get(NO_FALLBACK) == "1":
+        raise SelfCheckError(message) from error
+    warnings.warn(f"{message}\nPlain PyTorch runs in its place, more slowly.", RuntimeWarning, stacklevel=1)
+
+
+def _cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "stereosr" / "self-check"
+
+
+@functools.cache
+def _setup(device: torch.device) -> tuple[str, ...]:
+    """All that a verdict depends on besides the variant: the card, the versions and the kernels' code."""
+    package = Path(__file__).parents[1]
+    code = hashlib.sha256()
+    for pattern in ("ops/**/*.py", "runtime/*.py", "_cuda*"):
+        for path in sorted(package.glob(pattern)):
+            code.update(path.read_bytes())
+    card = torch.cuda.get_device_name(device) if device.type == "cuda" else "emulated"
+    versions = torch.__version__, str(torch.version.cuda), importlib.import_module("triton").__version__
+    return card, *versions, os.environ.get("TRITON_PTXAS_PATH", ""), code.hexdigest()

@@ -1,0 +1,64 @@
+"""Runs one variant of an op's GPU kernels on a small seeded input, against the reference in float64 on the CPU."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from stereosr_kernels.runtime.arguments import A, cast, convert, is_map, tensors_in
+from stereosr_kernels.runtime.definition import Definition
+
+# More than one tile of every kernel on both axes, and a multiple of none.
+_HEIGHT, _WIDTH = 7, 139
+
+# Largest error as a share of the largest exact value. Rounding stays well below; miscompiled kernels are far above.
+_TOLERANCE = {torch.float32: 2e-4, torch.float16: 1e-2, torch.bfloat16: 6e-2}
+
+
+def compare(definition: Definition[A], arguments: A, backward: bool, allow_tf32: bool) -> None:
+    """Raises unless the kernels that `arguments` would run agree with the reference."""
+    device = arguments.x.device
+    generator = torch.Generator().manual_seed(0)
+    dtypes = {arguments.dtype, *(tensor.dtype for value in arguments for tensor in tensors_in(value))}
+    # TF32 has the mantissa of float16.
+    tolerance = max(_TOLERANCE[dtype] for dtype in dtypes | ({torch.float16} if allow_tf32 else set()))
+    with torch.autocast("cpu", enabled=False), torch.autocast(device.type, enabled=False):
+        fields = zip(arguments._fields, arguments, strict=True)
+        small = type(arguments)(*[_draw(name, value, arguments.x, generator) for name, value in fields])
+        exact = cast(small, torch.float64)
+        on_card = convert(small, lambda x: x.to(device), lambda x: x.to(device))
+        outputs = definition.run_forward(on_card)
+        if not backward:
+            _require_close("the result", outputs[0], definition.reference(exact), tolerance)
+            return
+        grad = torch.randn(outputs[0].shape, generator=generator, device="cpu").to(outputs[0].dtype)
+        wanted = [name for name, value in zip(small._fields, small, strict=True) if tensors_in(value)]
+        found = definition.run_backward(on_card, grad.to(device), outputs, wanted)
+        for name, gradient in definition.detached_reference_gradients(exact, grad, wanted).items():
+            _require_close(f"the gradient of {name}", found[name].reshape(gradient.shape), gradient, tolerance)
+
+
+def _draw(name: str, value: Any, x: Tensor, generator: torch.Generator) -> Any:
+    """A field with random values, and with small maps. Real parameters could be zero, and hide a fault."""
+    if isinstance(value, list):
+        return [_draw_tensor(tensor, is_map(name, value), x, generator) for tensor in value]
+    if isinstance(value, Tensor):
+        return _draw_tensor(value, True, x, generator)
+    return value
+
+
+def _draw_tensor(like: Tensor, as_map: bool, x: Tensor, generator: torch.Generator) -> Tensor:
+    shape, scale = tuple(like.shape), 1.0
+    if as_map:
+        # A map of another size than the input is a pooled one, and stays smaller.
+        shape = (2, shape[1], *((_HEIGHT, _WIDTH) if like.shape[2:] == x.shape[2:] else (3, 5)))
+    elif shape[0] > 1:
+        scale = math.prod(shape[1:]) ** -0.5
+    return (torch.randn(shape, generator=generator, device="cpu") * scale).to(like.dtype)
+
+
+def _require_close(name: str, actual: Tensor, exact: Tensor, tolerance: float) -> None:
+    error = ((actual.cpu().double() - exact).abs().max() / exact.abs().max()).item()
+    if not error <= tolerance:
+        raise ArithmeticError(f"{name} is off by {error:.2g} of its range, and {tolerance:g} is allowed")
