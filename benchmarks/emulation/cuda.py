@@ -27,17 +27,18 @@ ROOT = Path(__file__).resolve().parents[2]
 SOURCES = ROOT / "csrc" / "cuda"
 
 
-def compiler_command(sources: Path = SOURCES) -> list[str]:
+def compiler_command() -> list[str]:
     """The start of a command that compiles CUDA sources for the CPU."""
-    includes = [f"-I{folder}" for folder in (sources / "emulation", sources, ROOT / "csrc")]
+    includes = [f"-I{folder}" for folder in (SOURCES / "emulation", SOURCES, ROOT / "csrc")]
     return [os.environ.get("CXX", "c++"), "-std=c++20", "-fno-strict-aliasing", "-pthread", *includes, "-xc++"]
 
 
 def cached_build(name: str, command: list[str], *extra_inputs: Path) -> Path:
-    """The output of `command -o OUTPUT`, rebuilt when the command or a source changes. Processes may share it."""
+    """The output of `command -o OUTPUT`, rebuilt when the compiler, command or sources change. Process-safe."""
     inputs = sorted(path for path in (*SOURCES.rglob("*"), *SOURCES.parent.glob("*.h")) if path.is_file())
     contents = [path.read_bytes() for path in (*inputs, *extra_inputs)]
-    digest = hashlib.sha256(repr((command, contents)).encode()).hexdigest()[:16]
+    version = subprocess.run([command[0], "--version"], check=True, capture_output=True).stdout
+    digest = hashlib.sha256(repr((command, version, contents)).encode()).hexdigest()[:16]
     folder = ROOT / "build" / "cuda-checks"
     folder.mkdir(parents=True, exist_ok=True)
     output, unfinished = folder / f"{digest}-{name}", folder / f"unfinished-{name}"

@@ -15,7 +15,7 @@ __global__ void __launch_bounds__(kTileThreads, 4) convolve_tiles(const Convolve
   constexpr int kSlice = kConvolveSlice<T>, kTaps = K * K;
   __shared__ StagedTile<T, K, kSlice> staged;
   // The bias follows the taps. The spare pair spreads the transposing stores over the banks.
-  __shared__ Pair filter[kTaps + 1][kSlice / 2 + 1];
+  alignas(Pair) __shared__ float filter[kTaps + 1][kSlice + 2];
 
   const int64_t channels = a.shape.channels;
   unsigned block = blockIdx.x;
@@ -26,13 +26,22 @@ __global__ void __launch_bounds__(kTileThreads, 4) convolve_tiles(const Convolve
 
   const Array weight = for_image(a.weight, tile.image, a.shape.batch);
   const Array bias = for_image(a.bias, tile.image, a.shape.batch);
-#pragma unroll 4
-  for (int i = threadIdx.x; i < present * kTaps; i += kTileThreads) {
-    const int channel = i / kTaps, tap = i % kTaps;
-    filter[a.flipped ? kTaps - 1 - tap : tap][channel / 2].lane[channel % 2] = element(weight, first * kTaps + i);
+  constexpr int kLanes = kTaps > 32 ? 64 : kTaps > 16 ? 32 : 16, kStep = kTileThreads / kLanes;
+  if (const int tap = threadIdx.x % kLanes, channel = threadIdx.x / kLanes; tap < kTaps) {
+    float* row = filter[a.flipped ? kTaps - 1 - tap : tap] + channel;
+    with_data(weight, [&]<class W>(const W* weights) {
+      const W* source = weights + (first + channel) * kTaps + tap;
+      W loaded[kSlice / kStep] = {};  // every load starts before the first is used, so their latencies overlap
+#pragma unroll
+      for (int c = 0; c < kSlice; c += kStep) {
+        if (c < present - channel) loaded[c / kStep] = source[c * kTaps];
+      }
+#pragma unroll
+      for (int c = 0; c < kSlice; c += kStep) row[c] = static_cast<float>(loaded[c / kStep]);
+    });
   }
   if (const int channel = threadIdx.x; channel < present) {
-    filter[kTaps][channel / 2].lane[channel % 2] = bias.data ? element(bias, first + channel) : 0.f;
+    filter[kTaps][channel] = bias.data ? element(bias, first + channel) : 0.f;
   }
   staged.wait();
 
@@ -40,15 +49,18 @@ __global__ void __launch_bounds__(kTileThreads, 4) convolve_tiles(const Convolve
   if (!tile.has_row(patch.row)) return;
 #pragma unroll 1
   for (int group = 0; group + patch.channel < present; group += kGroup) {
-    const int pair = (group + patch.channel) / 2;
+    const auto tap = [&](int index) { return widen(read<2>(&filter[index][group + patch.channel])); };
     Pair sums[kPatch][kPatch];
 #pragma unroll
-    for (int i = 0; i < kPatch * kPatch; ++i) sums[i / kPatch][i % kPatch] = filter[kTaps][pair];
+    for (int i = 0; i < kPatch * kPatch; ++i) sums[i / kPatch][i % kPatch] = tap(kTaps);
     staged.for_each_product(patch, group, [&](const Pair& input, int i, int j, int ky, int kx) {
-      add_product(sums[i][j], input, filter[ky * K + kx][pair]);
+      add_product(sums[i][j], input, tap(ky * K + kx));
     });
-    T* out = static_cast<T*>(a.out.data) + first + 2 * pair;
-    patch.for_each_pixel(tile, [&](int i, int j, int64_t offset) { store(out + offset, sums[i][j]); });
+    patch.for_each_pixel(tile, static_cast<T*>(a.out.data) + first + group, [&](int i, int j, T* pixel, bool inside) {
+      const Words<T, 2> rounded = narrow<T>(sums[i][j]);
+      // Through the intrinsic, or nvcc stores two floats one by one.
+      if (inside) __stwb(reinterpret_cast<typename Words<T, 2>::Word*>(pixel), rounded.word[0]);
+    });
   }
 }
 

@@ -43,14 +43,19 @@ __global__ void __launch_bounds__(kTileThreads, K < 7 ? 3 : 2)
     const Tile tile(a.shape, tiling, view * tiles_per_view + index);
     staged.fetch(static_cast<const T*>(a.x.data), tile, first, channels);
     const bool active = patch.channel < present && tile.has_row(patch.row);
-    Pair grads[kPatch][kPatch] = {};
-    if (active) {
-      patch.for_each_pixel(tile, [&](int i, int j, int64_t at) { grads[i][j] = load<2>(grad + at + patch.channel); });
-    }
+    Words<T, 2> stored[kPatch][kPatch] = {};  // widened after the wait, so that these loads overlap the tile's
+    patch.for_each_pixel(tile, grad, [&](int i, int j, const T* pixel, bool inside) {
+      if (active & inside) stored[i][j] = read<2>(pixel);
+    });
     staged.wait();
     if (active) {
+      Pair grads[kPatch][kPatch];
 #pragma unroll
-      for (int i = 0; i < kPatch * kPatch; ++i) add_product(bias_sum[0], grads[i / kPatch][i % kPatch], {1.f, 1.f});
+      for (int n = 0; n < kPatch * kPatch; ++n) {
+        const int i = n / kPatch, j = n % kPatch;
+        grads[i][j] = widen(stored[i][j]);
+        add_product(bias_sum[0], grads[i][j], {1.f, 1.f});
+      }
       staged.for_each_product(patch, 0, [&](const Pair& input, int i, int j, int ky, int kx) {
         add_product(weight_sums[ky][kx], input, grads[i][j]);
       });

@@ -81,7 +81,8 @@ void convolve(const Convolve& a, void* stream) {
     });
   }
   const int64_t blocks = ceil_div<int64_t>(s.batch * s.height * s.width * s.channels, kElementThreads);
-  with_type(a.x.dtype, [&](auto type) { launch<convolve_elements<decltype(type)>>(blocks, kElementThreads, stream, a); });
+  with_type(a.x.dtype,
+            [&](auto type) { launch<convolve_elements<decltype(type)>>(blocks, kElementThreads, stream, a); });
 }
 
 void weight_gradients(const WeightGradients& a, void* stream) {

@@ -19,20 +19,21 @@ __device__ __forceinline__ Pack<float, N> sum_rows(const T* x, int64_t inner, in
   Pack<float, N> sum = {};
 #pragma unroll 1
   for (int64_t row = begin; row < end; row += kInFlight * step) {
-    Pack<T, N> rows[kInFlight] = {};
+    Words<T, N> rows[kInFlight] = {};
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i) {
-      if (row + i * step < end) rows[i] = *reinterpret_cast<const Pack<T, N>*>(x + (row + i * step) * inner);
+      if (row + i * step < end) rows[i] = read<N>(x + (row + i * step) * inner);
     }
 #pragma unroll
-    for (int i = 0; i < kInFlight; ++i) add_scaled(sum, load<N>(rows[i].lane), 1.f);
+    for (int i = 0; i < kInFlight; ++i) add_scaled(sum, widen(rows[i]), 1.f);
   }
   return sum;
 }
 
 // A thread slides the window over one run of outputs. Starting each run afresh bounds the rounding drift.
 template <class T, int N>
-__global__ void __launch_bounds__(kSumThreads) sum_windows(const AxisSums a, const int64_t run, const int64_t runs) {
+__global__ void __launch_bounds__(kSumThreads, 2)
+    sum_windows(const AxisSums a, const int64_t run, const int64_t runs) {
   constexpr int kInFlight = 4;
   int64_t outer = flat_thread();
   const int64_t lane = split_off(outer, a.inner / N) * N, begin = split_off(outer, runs) * run;
@@ -43,27 +44,28 @@ __global__ void __launch_bounds__(kSumThreads) sum_windows(const AxisSums a, con
 #pragma unroll 1
   for (int64_t row = begin; row < end; row += kInFlight) {
     // All loads come before the stores, which the compiler may not move them past.
-    Pack<T, N> entering[kInFlight], leaving[kInFlight];
+    Words<T, N> entering[kInFlight], leaving[kInFlight];
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i) {
       const T* first = x + smaller(row + i, end - 1) * a.inner;
-      leaving[i] = *reinterpret_cast<const Pack<T, N>*>(first);
-      entering[i] = *reinterpret_cast<const Pack<T, N>*>(first + reach * a.inner);
+      leaving[i] = read<N>(first);
+      entering[i] = read<N>(first + reach * a.inner);
     }
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i) {
-      add_scaled(sum, load<N>(entering[i].lane), 1.f);
+      add_scaled(sum, widen(entering[i]), 1.f);
       Pack<float, N> scaled = {};
       add_scaled(scaled, sum, a.scale);
       if (row + i < end) store(a.out, (outer * a.count + row + i) * a.inner + lane, scaled);
-      add_scaled(sum, load<N>(leaving[i].lane), -1.f);
+      add_scaled(sum, widen(leaving[i]), -1.f);
     }
   }
 }
 
 // A block sums one part, for `lanes` packs of the inner axis. Its threads take the part's rows in turn.
 template <class T, int N>
-__global__ void __launch_bounds__(kSumThreads) sum_parts(const AxisSums a, const int lanes, const int64_t part_length) {
+__global__ void __launch_bounds__(kSumThreads, 4)
+    sum_parts(const AxisSums a, const int lanes, const int64_t part_length) {
   __shared__ Pack<float, N> exchange[kSumThreads];
   unsigned outer = blockIdx.x;
   const unsigned slices = ceil_div<int64_t>(a.inner / N, lanes);

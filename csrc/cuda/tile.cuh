@@ -53,17 +53,17 @@ struct Patch {
         column(threadIdx.x / (kGroup / 2) % kPatchesAcross * kPatch),
         row(threadIdx.x / (kGroup / 2) / kPatchesAcross * kPatch) {}
 
-  // Calls visit(i, j, offset into the map) for the pixels that are inside the image.
-  template <class Visit>
-  __device__ __forceinline__ void for_each_pixel(const Tile& tile, Visit visit) const {
-    const int64_t corner = tile.at(row, column);
+  // Calls visit(i, j, the pixel's place in `map`, whether its column is inside the image) for the image's rows.
+  template <class T, class Visit>
+  __device__ __forceinline__ void for_each_pixel(const Tile& tile, T* map, Visit visit) const {
+    T* row_start = map + tile.at(row, column) + channel;
 #pragma unroll
-    for (int i = 0; i < kPatch; ++i) {
+    for (int i = 0; i < kPatch; ++i, row_start += tile.row_stride) {
+      if ((row + i) * tile.dilation >= tile.below) return;
+      T* pixel = row_start;
 #pragma unroll
-      for (int j = 0; j < kPatch; ++j) {
-        if (tile.has_row(row + i) && tile.has_column(column + j)) {
-          visit(i, j, corner + i * tile.row_stride + j * tile.column_stride);
-        }
+      for (int j = 0; j < kPatch; ++j, pixel += tile.column_stride) {
+        visit(i, j, pixel, (column + j) * tile.dilation < tile.right);
       }
     }
   }
@@ -104,7 +104,7 @@ class alignas(kWidestAccess) StagedTile {
     for (int row = 0; row < kPatch + K - 1; ++row) {
       Pair inputs[kPatch + K - 1];
 #pragma unroll
-      for (int column = 0; column < kPatch + K - 1; ++column) inputs[column] = load<2>(corner + index(row, column));
+      for (int j = 0; j < kPatch + K - 1; ++j) inputs[j] = widen(read<2>(corner + index(row, j)));
 #pragma unroll
       for (int i = 0; i < kPatch; ++i) {
         if (row < i || row - i >= K) continue;
@@ -139,7 +139,7 @@ class alignas(kWidestAccess) StagedTile {
         if (inside && tile.has_row(row)) {
           __pipeline_memcpy_async(destination, x + source, N * sizeof(T));
         } else {
-          store(destination, Pack<float, N>{});
+          write(destination, Words<T, N>{});
         }
       }
     }

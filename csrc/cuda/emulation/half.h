@@ -37,3 +37,17 @@ struct __half {
     return std::bit_cast<float>(sign | size) * 0x1p112f;
   }
 };
+
+inline auto __floats2bfloat162_rn(float x, float y) {
+  struct {
+    __nv_bfloat16 x, y;
+  } pair{__nv_bfloat16(x), __nv_bfloat16(y)};
+  return pair;
+}
+
+inline auto __floats2half2_rn(float x, float y) {
+  struct {
+    __half x, y;
+  } pair{__half(x), __half(y)};
+  return pair;
+}

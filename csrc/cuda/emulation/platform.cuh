@@ -10,7 +10,7 @@
 
 #include "half.h"
 
-#define __global__
+#define __global__ static  // AddressSanitizer guards a template's static arrays only if it is not exported
 #define __device__
 #define __host__
 #define __forceinline__ inline
@@ -57,6 +57,15 @@ inline std::vector<Copy> issued[kMostThreads], committed[kMostThreads];
 inline std::mutex one_grid_at_a_time;
 
 }  // namespace emulation
+
+struct alignas(16) uint4 {
+  unsigned x, y, z, w;
+};
+
+template <class T>
+void __stwb(T* destination, T value) {
+  *destination = value;
+}
 
 inline void __syncthreads() { emulation::barrier(); }
 
