@@ -1,0 +1,40 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip
+BUILD_INPUTS := pyproject.toml setup.py CMakeLists.txt $(shell find csrc -type f)
+
+LEFT ?= ../shared/data/flickr1024/Validation/LR_x4/0001_L.png
+RIGHT ?= ../shared/data/flickr1024/Validation/LR_x4/0001_R.png
+WEIGHTS ?= ../shared/data/weights/CVHSSR_Tx4.pth
+
+# The oldest supported Triton, which the tests compile for beside the installed one. It exists for Linux only.
+OLD_TRITON := $(if $(filter Linux,$(shell uname -s)),build/triton-3.6/.installed)
+
+.PHONY: test lint demo
+.NOTPARALLEL:
+
+test: lint $(OLD_TRITON)
+	$(BIN)/pytest -n 2
+
+lint: .venv/.installed-dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+demo: .venv/.installed
+	$(BIN)/stereosr upscale "$(LEFT)" "$(RIGHT)" --weights "$(WEIGHTS)" -o out
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: $(BUILD_INPUTS) | $(BIN)/python
+	$(PIP) install -e .
+	touch $@
+
+.venv/.installed-dev: $(BUILD_INPUTS) | $(BIN)/python
+	$(PIP) install -e '.[dev]'
+	touch .venv/.installed $@
+
+build/triton-3.6/.installed: | $(BIN)/python
+	$(PIP) install --no-deps --upgrade --target $(@D) 'triton==3.6.*'
+	touch $@
