@@ -1,0 +1,95 @@
+"""What a benchmark is made of: a case, run at one setting, gives a workload."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+class Size(NamedTuple):
+    """A batch of stereo pairs, in low-resolution pixels."""
+
+    batch: int
+    height: int
+    width: int
+
+    @classmethod
+    def parse(cls, text: str) -> "Size":
+        sides = [int(side) for side in text.split("x")]
+        if len(sides) not in (2, 3) or min(sides) < 1:
+            raise ValueError(f"a size is HxW or NxHxW, not {text!r}")
+        return cls(*[1, *sides][-3:])
+
+    def __str__(self) -> str:
+        return f"{self.batch}x{self.height}x{self.width}"
+
+
+@dataclass(frozen=True)
+class Setting:
+    size: Size
+    precision: str = "fp32"
+    backward: bool = False
+    device: str = "cpu"
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return PRECISIONS[self.precision]
+
+
+@dataclass(frozen=True)
+class Case:
+    """Two modules that compute the same thing, with the same state-dict keys: ours, and one in plain PyTorch.
+
+    `narrow_inputs` says that under autocast a network would hand this op half-precision inputs. Our module gets
+    channels-last inputs, as inside a network, unless `channels_last` is off.
+    """
+
+    name: str
+    modules: Callable[[], tuple[nn.Module, nn.Module]]
+    inputs: Callable[[Size], list[Tensor]]
+    narrow_inputs: bool = False
+    channels_last: bool = True
+    input_gradients: bool = True
+    by_default: bool = True
+
+
+@dataclass(frozen=True, eq=False)
+class Workload:
+    """A case's modules, with equal weights, and its inputs, all on the setting's device."""
+
+    case: Case
+    setting: Setting
+    ours: nn.Module
+    plain: nn.Module
+    inputs: list[Tensor]
+
+
+def prepare(case: Case, setting: Setting) -> Workload:
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        ours, plain = case.modules()
+        randomise(ours)
+        inputs = case.inputs(setting.size)
+    plain.load_state_dict(ours.state_dict())
+    for module in (ours, plain):
+        module.to(setting.device).train(setting.backward)
+    dtype = setting.dtype if case.narrow_inputs else torch.float32
+    return Workload(case, setting, ours, plain, [x.to(setting.device, dtype) for x in inputs])
+
+
+@torch.no_grad()
+def randomise(module: nn.Module) -> None:
+    """Weights with which every branch counts, as in a trained network. Fresh residual scales would hide all errors."""
+    for name, parameter in module.named_parameters():
+        if name.endswith(("beta", "gamma")):
+            parameter.normal_(0, 0.2)
+        elif name.endswith("bias"):
+            parameter.normal_(0, 0.1)
+        elif parameter.dim() == 1:
+            parameter.normal_(1, 0.1)
+        else:
+            parameter.normal_(0, parameter[0].numel() ** -0.5)

@@ -1,0 +1,112 @@
+"""Contestants that are torch modules."""
+
+import copy
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from benchmarks.case import Workload
+from benchmarks.plain.layers import LayerNorm2d
+
+Step = Callable[[], dict[str, Tensor]]
+"""One run. Gives the outputs by name, and after a backward pass the gradients too."""
+
+
+@dataclass
+class ModuleStep:
+    """Calls `module` through `call`, which is the module itself or a compiled form of it."""
+
+    workload: Workload
+    module: nn.Module
+    call: Callable[..., Tensor | tuple[Tensor, ...]]
+    layout: torch.memory_format = torch.contiguous_format
+
+    def __post_init__(self) -> None:
+        tracked = self.workload.setting.backward and self.workload.case.input_gradients
+        self.inputs = [x.clone(memory_format=self.layout).requires_grad_(tracked) for x in self.workload.inputs]
+        self.leaves: dict[str, Tensor] = dict(self.module.named_parameters())
+        if tracked:
+            self.leaves |= {f"input {index}": x for index, x in enumerate(self.inputs)}
+        self.cotangents: list[Tensor] = []
+
+    def forward(self) -> tuple[Tensor, ...]:
+        setting = self.workload.setting
+        precision = torch.autocast(torch.device(setting.device).type, setting.dtype, setting.precision != "fp32")
+        with torch.set_grad_enabled(setting.backward), precision:
+            outputs = self.call(*self.inputs)
+        return outputs if isinstance(outputs, tuple) else (outputs,)
+
+    def __call__(self) -> dict[str, Tensor]:
+        outputs = self.forward()
+        results = {f"output {index}": output for index, output in enumerate(outputs)}
+        if self.workload.setting.backward:
+            self.cotangents = self.cotangents or [_cotangent(index, output) for index, output in enumerate(outputs)]
+            gradients = torch.autograd.grad(outputs, list(self.leaves.values()), self.cotangents)
+            results |= {f"gradient of {name}": gradient for name, gradient in zip(self.leaves, gradients, strict=True)}
+        return results
+
+    def saved_bytes(self) -> int:
+        """The memory that a forward pass keeps for backward, parameters aside."""
+        storages: dict[int, torch.UntypedStorage] = {}
+
+        def note(tensor: Tensor) -> Tensor:
+            storages[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()
+            return tensor.detach()
+
+        with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+            self.forward()
+        parameters = {parameter.untyped_storage().data_ptr() for parameter in self.module.parameters()}
+        return sum(storage.nbytes() for address, storage in storages.items() if address not in parameters)
+
+
+def _cotangent(seed: int, output: Tensor) -> Tensor:
+    """The same values for every contestant, exact in every precision, in the output's own layout."""
+    values = torch.randn(output.shape, generator=torch.Generator().manual_seed(seed + 1)).bfloat16()
+    return torch.empty_like(output).copy_(values)
+
+
+def ours(workload: Workload) -> Step:
+    layout = torch.channels_last if workload.case.channels_last else torch.contiguous_format
+    return ModuleStep(workload, workload.ours, workload.ours, layout)
+
+
+def eager(workload: Workload) -> ModuleStep:
+    return ModuleStep(workload, workload.plain, workload.plain)
+
+
+def channels_last(workload: Workload) -> ModuleStep:
+    module = copy.deepcopy(workload.plain).to(memory_format=torch.channels_last)
+    for norm in module.modules():
+        if isinstance(norm, LayerNorm2d):
+            norm.channels_last = True
+    return ModuleStep(workload, module, module, torch.channels_last)
+
+
+def _compile(step: ModuleStep) -> Step:
+    # Freezing lets Inductor fold and pre-pack the weights, as the two inference runtimes do.
+    options = {"freezing": not step.workload.setting.backward}
+    compiled = torch.compile(step.module, fullgraph=True, dynamic=False)
+    step.call = compiled
+    with torch._inductor.config.patch(options):
+        step()
+    return step
+
+
+def compiled(workload: Workload) -> Step:
+    return _compile(eager(workload))
+
+
+def compiled_channels_last(workload: Workload) -> Step:
+    return _compile(channels_last(workload))
+
+
+def float64(workload: Workload) -> Step:
+    """The plain module in float64: the values that all contestants are held to."""
+    module = copy.deepcopy(workload.plain).double()
+    setting = dataclasses.replace(workload.setting, precision="fp32")
+    return eager(
+        dataclasses.replace(workload, setting=setting, plain=module, inputs=[x.double() for x in workload.inputs])
+    )

@@ -1,0 +1,1 @@
+"""The baseline: the same mathematics in plain PyTorch, written the way the released networks are."""
