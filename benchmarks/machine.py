@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
+from torch import Tensor
 
 from benchmarks.timing import seconds_per_call
 from stereosr_models import devices
@@ -38,23 +39,25 @@ def _processor() -> str:
     return name[1] if name else platform.machine()
 
 
+def _through_torch(a: Tensor, b: Tensor) -> Callable[[], object]:
+    out = torch.empty_like(a)
+    return lambda: torch.mm(a, b, out=out)
+
+
+def _through_onednn(a: Tensor, b: Tensor) -> Callable[[], object]:
+    return functools.partial(F.linear, a.to_mkldnn(), b.to_mkldnn())
+
+
 @functools.cache
 def peak_flops(device: str, dtype: torch.dtype) -> float:
-    """The best FLOP/s of a large matrix product, through BLAS and as a 1x1 convolution: either may be far ahead."""
-
-    def as_product(side: int) -> Callable[[], object]:
-        a, b, out = (torch.randn(side, side, device=device).to(dtype) for _ in range(3))
-        return lambda: torch.mm(a, b, out=out)
-
-    def as_convolution(side: int) -> Callable[[], object]:
-        pixels = torch.randn(1, side // 16, 16, side, device=device).to(dtype).permute(0, 3, 1, 2)
-        weight = torch.randn(side, side, 1, 1, device=device).to(dtype)
-        return lambda: F.conv2d(pixels, weight)
-
+    """The best FLOP/s seen in square matrix products of growing size."""
+    products = [_through_torch]
+    if device == "cpu" and dtype == torch.float32 and torch.backends.mkldnn.is_available():
+        products.append(_through_onednn)  # torch's float32 BLAS reaches only half as much on AMD processors.
     best = 0.0
-    for product in (as_product, as_convolution):
+    for product in products:
         for side in (256, 512, 1024, 1536, 2048, 4096, 8192):
-            step = product(side)
+            step = product(*torch.randn(2, side, side, device=device).to(dtype))
             seconds = min(seconds_per_call(step, device) for _ in range(8))
             best = max(best, 2 * side**3 / seconds)
             if seconds > _LONG_ENOUGH_SECONDS:
