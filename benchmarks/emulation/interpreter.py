@@ -1,6 +1,6 @@
 """Runs Triton kernels on CPU tensors in Triton's interpreter, in a process that can also compile them.
 
-The stock interpreter computes on bfloat16's raw bits, ignores TF32 and reads or writes any address. This mends all three.
+The stock interpreter computes on bfloat16's raw bits, ignores TF32 and touches any address. This mends all three.
 """
 
 import contextlib

@@ -7,6 +7,8 @@ masks it. Kernels reach a tile with one 64-bit offset, and stay in 32 bits insid
 import triton
 import triton.language as tl
 
+_DENSITY_AT_ZERO = tl.constexpr(0.3989422804014327)
+
 
 @triton.jit
 def of_view(pair: tl.tuple, view: tl.tensor) -> tl.tensor:
@@ -80,9 +82,10 @@ def _deviations(
     rows: tl.tensor, live: tl.tensor, mean: tl.tensor, SQUARED: tl.constexpr, PLAN: tl.constexpr
 ) -> tl.tensor:
     """The mean over the channels of `x - mean`, or of its square."""
-    sums = tl.zeros((rows.shape[0], PLAN.block), tl.float32)
-    for start in range(0, PLAN.tail_start, PLAN.block):
-        channel = start + tl.arange(0, PLAN.block)
+    BLOCK: tl.constexpr = PLAN.block
+    sums = tl.zeros((rows.shape[0], BLOCK), tl.float32)
+    for start in range(0, PLAN.tail_start, BLOCK):
+        channel = start + tl.arange(0, BLOCK)
         block = centred(load(rows, live, channel, PLAN.channels), mean, channel, PLAN.channels)
         sums += block * block if SQUARED else block
     total = tl.sum(sums, 1)
@@ -113,11 +116,21 @@ def affine(tile: tl.tensor, norm: tl.tuple, view: tl.tensor, channel: tl.tensor,
 
 
 @triton.jit
+def _bell(x: tl.tensor) -> tl.tensor:
+    """`exp(-x^2 / 2)`."""
+    return tl.exp2(x * x * -0.7213475204444817)
+
+
+@triton.jit
 def normal_cdf(x: tl.tensor) -> tl.tensor:
-    """`gelu(x) / x`."""
-    return 0.5 + 0.5 * tl.math.erf(x * 0.7071067811865476)
+    """`gelu(x) / x` to float32's rounding, by Abramowitz and Stegun 26.2.17. It has no branches, unlike `erf`."""
+    root = tl.rsqrt(1.0 + 0.2316419 * tl.abs(x))  # Squared, it is a cheaper reciprocal than a division.
+    t = root * root
+    series = 0.319381530 + t * (-0.356563782 + t * (1.781477937 + t * (-1.821255978 + t * 1.330274429)))
+    beyond = _bell(x) * _DENSITY_AT_ZERO * t * series
+    return tl.where(x < 0, beyond, 1.0 - beyond)
 
 
 @triton.jit
 def gelu_slope(x: tl.tensor) -> tl.tensor:
-    return normal_cdf(x) + x * 0.3989422804014327 * tl.exp(-0.5 * x * x)
+    return normal_cdf(x) + x * (_bell(x) * _DENSITY_AT_ZERO)

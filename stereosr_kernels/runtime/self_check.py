@@ -102,9 +102,10 @@ def _passes(definition: Definition[A], arguments: A, variant: Hashable, backward
 
 
 def _report(definition: Definition[A], arguments: A, backward: bool, error: Exception) -> None:
+    direction = "backward" if backward else "forward"
     message = (
-        f"the {'backward' if backward else 'forward'} GPU kernel of {definition.name} ({arguments.x.shape[1]} channels, "
-        f"{arguments.dtype}) failed its self-check: {type(error).__name__}: {error}"
+        f"the {direction} GPU kernel of {definition.name} ({arguments.x.shape[1]} channels, {arguments.dtype}) "
+        f"failed its self-check: {type(error).__name__}: {error}"
     )
     if os.environ.get(NO_FALLBACK) == "1":
         raise SelfCheckError(message) from error

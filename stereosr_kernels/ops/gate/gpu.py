@@ -117,7 +117,8 @@ def _run(out: Tensor, grad: Tensor | None, a: NormGate) -> None:
     plan = products(channels, a.dtype, convolutions_allow_tf32())
     outputs = (out if grad is None else grad).shape[1]
     slab = min(64, padded(outputs))
-    pixels = 32 if plan.resident and plan.block + plan.tail <= 64 else 16
+    two_stencils = a.gate != "none" and a.depthwise_weight
+    pixels = 32 if plan.resident and not two_stencils else 16
     columns = images * ceil_div(width, pixels - 2 * bool(a.depthwise_weight)) * ceil_div(outputs, slab)
     band_rows = min(max(columns * height // BUSY_PROGRAMS, _SHORTEST_BAND), _TALLEST_BAND)
     bands = ceil_div(height, band_rows)

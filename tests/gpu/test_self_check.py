@@ -1,0 +1,147 @@
+import dataclasses
+import warnings
+
+import pytest
+import torch
+
+from benchmarks.emulation import emulated_gpu
+from stereosr_kernels import ops
+from stereosr_kernels.ops import epipolar, norm
+from stereosr_kernels.ops.epipolar import gpu as epipolar_gpu
+from stereosr_kernels.runtime import probe, self_check
+from stereosr_kernels.runtime.precision import tf32
+from tests.support import cases
+from tests.support.accuracy import check_against_float64, normal
+
+SHAPE = (2, 8, 2, 5)
+OPS = {
+    "norm": (ops.layer_norm2d, lambda: cases.layer_norm_inputs(SHAPE, views=2)),
+    "pointwise": (ops.pointwise_conv2d, lambda: cases.pointwise_inputs(SHAPE, 6, "both", views=2)),
+    "gate": (ops.norm_gate, lambda: cases.norm_gate_inputs(SHAPE, 6, "gelu", views=2)),
+    "attention": (ops.epipolar_attention, lambda: cases.epipolar_inputs(SHAPE)),
+    "depthwise": (ops.depthwise_conv2d, lambda: cases.depthwise_inputs(SHAPE, (3, 3))),
+    "pooling": (ops.box_mean, lambda: {"x": normal(*SHAPE), "box": (2, 3)}),
+}
+
+
+def check(name, *precision):
+    function, inputs = OPS[name]
+    check_against_float64(function, inputs(), "cpu", *precision)
+
+
+@pytest.fixture(autouse=True)
+def new_process(monkeypatch, tmp_path):
+    """Turns the self-check on with an empty cache. Call it to forget all that is not on disk."""
+    monkeypatch.setattr(self_check, "_cache_folder", lambda: tmp_path / "verdicts")
+    monkeypatch.setattr(probe, "_HEIGHT", 3)
+    monkeypatch.setattr(probe, "_WIDTH", 9)
+
+    def forget():
+        monkeypatch.setattr(self_check, "_verdicts", self_check._Verdicts())
+
+    forget()
+    with emulated_gpu(), self_check.skipped(False):
+        yield forget
+
+
+@pytest.fixture
+def probes(monkeypatch):
+    """The `backward` flag of each probe that runs."""
+    calls, compare = [], probe.compare
+    monkeypatch.setattr(probe, "compare", lambda *arguments: (calls.append(arguments[2]), compare(*arguments)))
+    return calls
+
+
+@pytest.fixture
+def fallback(monkeypatch):
+    monkeypatch.delenv(self_check.NO_FALLBACK)
+
+
+def miscompile(monkeypatch, primitive):
+    """Makes one of attention's kernels write results that are a tenth too large."""
+    real = getattr(epipolar_gpu, primitive)
+    monkeypatch.setattr(epipolar_gpu, primitive, lambda out, *rest: (real(out, *rest), out.mul_(1.1)))
+
+
+@pytest.mark.parametrize("name", OPS)
+def test_sound_kernels_pass(name, probes):
+    check(name, torch.bfloat16, True)
+    assert probes[0] is False
+    assert probes[-1] is True
+
+
+@pytest.mark.parametrize("name", OPS)
+def test_fallback_gives_the_result_and_the_gradients(name, monkeypatch, fallback):
+    def no_compiler(*_):
+        raise RuntimeError("Failed to find C compiler")
+
+    monkeypatch.setattr("stereosr_kernels.runtime.definition.Definition.run_forward", no_compiler)
+    monkeypatch.setattr("stereosr_kernels.runtime.definition.Definition.run_backward", no_compiler)
+    with pytest.warns(RuntimeWarning, match="Failed to find C compiler"):
+        check(name)
+    with pytest.warns(RuntimeWarning, match="bfloat16"):
+        check(name, torch.bfloat16)
+    with warnings.catch_warnings(action="ignore"):
+        check(name, torch.bfloat16, True)
+
+
+@pytest.mark.parametrize(("primitive", "direction"), [("attend", "forward"), ("gradients", "backward")])
+def test_wrong_values_warn_once_and_fall_back(primitive, direction, monkeypatch, fallback):
+    miscompile(monkeypatch, primitive)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        check("attention")
+        check("attention")
+    (warning,) = [w for w in caught if "self-check" in str(w.message)]
+    assert f"the {direction} GPU kernel of epipolar_attention" in str(warning.message)
+
+
+def test_the_switch_makes_a_failure_an_error(monkeypatch):
+    miscompile(monkeypatch, "attend")
+    with pytest.raises(self_check.SelfCheckError, match="the result is off"):
+        check("attention")
+
+
+def test_a_failed_forward_stays_untrusted_under_other_tf32_settings(monkeypatch, fallback):
+    arguments = epipolar.Epipolar([normal(*SHAPE)], [normal(*SHAPE)], torch.float32)
+    with monkeypatch.context() as patch, tf32(True):
+        miscompile(patch, "attend")
+        with pytest.warns(RuntimeWarning):
+            self_check.trusted(epipolar.operator.definition, arguments, backward=False)
+    assert not self_check.trusted(epipolar.operator.definition, arguments, backward=True)
+
+
+def test_zero_parameters_do_not_hide_a_fault():
+    arguments = norm.LayerNorm(normal(*SHAPE), [torch.zeros(8)], [torch.zeros(8)], 1e-6, torch.float32)
+    broken = dataclasses.replace(norm.operator.definition, forward=lambda _, outputs: outputs[0].zero_())
+    with pytest.raises(self_check.SelfCheckError):
+        self_check.trusted(broken, arguments, backward=False)
+
+
+def test_each_variant_is_probed_once_for_each_setup(probes, new_process, monkeypatch):
+    def run(*shape):
+        ops.layer_norm2d(**cases.layer_norm_inputs(shape))
+        return len(probes)
+
+    assert run(1, 8, 2, 5) == 1
+    assert run(3, 8, 1, 16) == 1
+    assert run(1, 9, 2, 5) == 2
+    new_process()
+    assert run(1, 8, 2, 5) == 2
+    new_process()
+    monkeypatch.setattr(self_check, "_setup", lambda _: ("another card",))
+    assert run(1, 8, 2, 5) == 3
+
+
+def test_an_unwritable_cache_is_harmless(tmp_path, probes):
+    (tmp_path / "verdicts").write_text("a file is in the way")
+    check("norm")
+    assert probes == [False, True]
+
+
+def test_the_probe_leaves_the_random_state_alone_and_works_in_inference_mode(probes):
+    inputs, state = cases.layer_norm_inputs(SHAPE), torch.get_rng_state()
+    with torch.inference_mode():
+        ops.layer_norm2d(**inputs)
+    assert probes == [False]
+    assert torch.equal(torch.get_rng_state(), state)
