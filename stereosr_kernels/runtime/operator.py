@@ -1,6 +1,7 @@
 """Registers an op with torch as two opaque operators, `stereosr::NAME` and `stereosr::NAME_backward`."""
 
 import functools
+import sys
 from typing import Any, Generic, get_type_hints
 
 import torch
@@ -126,8 +127,13 @@ class Operator(Generic[A]):
 
 def _define(name: str, fields: str, real: Any, fake: Any) -> Any:
     _LIBRARY.define(f"{name}({fields}) -> Tensor[]", tags=(torch.Tag.pt2_compliant_tag,))
-    # Dynamo must not trace into the kernels' Python when an uncompiled frame calls them.
-    _LIBRARY.impl(name, torch._disable_dynamo(functools.partial(real)), "CompositeExplicitAutograd")
+    untraced = torch._disable_dynamo(functools.partial(real))
+
+    def run(*values: Any) -> list[Tensor]:
+        # Dynamo must not trace into the kernels' Python, but importing it only to say so would take seconds.
+        return untraced(*values) if "torch._dynamo" in sys.modules else real(*values)
+
+    _LIBRARY.impl(name, run, "CompositeExplicitAutograd")
     torch.library.register_fake(f"stereosr::{name}", fake, lib=_LIBRARY)
     return getattr(torch.ops.stereosr, name).default
 
