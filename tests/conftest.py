@@ -39,7 +39,7 @@ def _no_fallback(monkeypatch, tmp_path_factory):
 
 
 @pytest.fixture(params=["avx512", "avx2", "simd128", "emulated", pytest.param("cuda", marks=pytest.mark.cuda)])
-def device(request):
+def device(request, monkeypatch):
     """Runs the test on each back end that this machine has, and gives the device for its tensors."""
     if request.param == "cuda":
         if not torch.cuda.is_available():
@@ -48,6 +48,8 @@ def device(request):
     elif request.param == "emulated":
         pytest.importorskip("triton")
         context = emulated_gpu()
+        # An emulated example takes about a second, so Hypothesis draws fewer.
+        monkeypatch.setattr(request.function, "_hypothesis_internal_use_settings", settings(max_examples=4), False)
     else:
         if request.param not in instruction_sets():
             pytest.skip(f"this processor lacks {request.param}")

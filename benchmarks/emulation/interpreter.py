@@ -79,6 +79,35 @@ class _Builder(InterpreterBuilder):
                 raise IndexError("a kernel reached outside its tensors")
 
 
+def _memoised_types() -> list[Any]:
+    """Patches that spare the interpreter from describing the same few types again at every step."""
+    init_type, init_tensor, numpy_dtype = tl.block_type.__init__, tl.tensor.__init__, interpreter._get_np_dtype
+    known: dict[Any, Any] = {}
+
+    def block_type(self: Any, element: tl.dtype, shape: Any) -> None:
+        key = element.name, *[getattr(side, "value", side) for side in shape]
+        if key not in known:
+            init_type(self, element, shape)
+            known[key] = vars(self)
+        self.__dict__ = known[key]
+
+    def tensor(self: Any, handle: TensorHandle, kind: tl.dtype) -> None:
+        if kind.name not in known:
+            init_tensor(self, None, kind)
+            known[kind.name] = dict(vars(self))
+        vars(self).update(known[kind.name], handle=handle)
+
+    def dtype(kind: tl.dtype) -> Any:
+        key = "numpy", kind.name
+        return known[key] if key in known else known.setdefault(key, numpy_dtype(kind))
+
+    return [
+        mock.patch.object(tl.block_type, "__init__", block_type),
+        mock.patch.object(tl.tensor, "__init__", tensor),
+        mock.patch.object(interpreter, "_get_np_dtype", dtype),
+    ]
+
+
 @functools.cache
 def _rewritten(function: Callable[..., Any]) -> Callable[..., Any]:
     return interpreter.FunctionRewriter(function).rewrite_ast()
@@ -116,6 +145,8 @@ def interpreted(programs: slice = slice(None)) -> Iterator[None]:
         stack.enter_context(mock.patch.object(interpreter, "interpreter_builder", builder))
         stack.enter_context(mock.patch.object(interpreter.interpreter_semantic, "builder", builder))
         stack.enter_context(mock.patch.multiple(JITFunction, run=run, __call__=_call))
+        for patch in _memoised_types():
+            stack.enter_context(patch)
         # Triton patches the language modules that a function's globals name: `tl` here, and `core` in its library.
         for function in (_argument, tl.standard.cdiv.fn):
             scope = interpreter._patch_lang(function)

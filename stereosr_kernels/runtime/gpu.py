@@ -93,7 +93,9 @@ def products(channels: int, dtype: torch.dtype, allow_tf32: bool, resident_bytes
     resident = tensor_cores and channels <= block + tail and (block + tail) * dtype.itemsize <= resident_bytes
     if not resident:
         # Without tensor cores each thread holds whole rows of both operands, so only short ones fit its registers.
-        block, tail = split(channels, 128 // dtype.itemsize if tensor_cores else 16)
+        # Unaligned pixels take narrower loads, and so more registers for their addresses.
+        streamed_bytes = 128 if tensor_cores and channels % 16 == 0 else 64
+        block, tail = split(channels, streamed_bytes // dtype.itemsize)
     tail_start = channels // block * block if tail else channels
     precision = "tf32" if use_tf32 else "ieee"
     return Products(channels, block, tail, tail_start, _TRITON_DTYPES[dtype], precision, tensor_cores, resident)

@@ -64,7 +64,7 @@ def attend(out: Tensor, log_sums: Tensor, a: Epipolar) -> None:
     elif plan.resident and a.x.dtype == a.values[0].dtype != torch.float32 and sum(slab) <= 128:
         tiling, warps = rows.Tiling(128, 64, *slab), 8
     else:
-        tiling, warps = rows.Tiling(64, 32, *slab), 4
+        tiling, warps = rows.Tiling(64, 32 if sum(slab) <= 128 else 16, *slab), 4
     launch(
         _attend,
         tiling.programs(out),

@@ -67,7 +67,8 @@ def _attention_gradients(
     own_alignments = tl.load(alignments + first + tl.arange(0, OWN), live, other=0.0)[:, None]
 
     query_totals, value_totals = rows.zero_slab(OWN, channels), rows.zero_slab(OWN, channels)
-    for start in range(0, width, OTHER):
+    # Hoisting addresses out of this loop would take the registers that the totals need.
+    for start in tl.range(0, width, OTHER, disable_licm=True):
         across = (1 - view).to(tl.int64) * view_pixels + line + start
         present = start + tl.arange(0, OTHER) < width
         keys = rows.operand(rows.view_rows(queries, right_start, 1 - view, line + start, OTHER, C), present, PLAN)
@@ -97,11 +98,11 @@ def gradients(query_grad: Tensor, value_grad: Tensor, grad: Tensor, out: Tensor,
     launch(_alignments, ceil_div(count, pixels), alignments, grad, out, count, channels, pixels, lanes)
 
     plan = products(channels, a.dtype, matmuls_allow_tf32(), 256)
-    slab = rows.slab(channels, 128 if plan.resident else 96)
+    slab = rows.slab(channels, 128 if plan.resident else 64)
     if plan.tensor_cores:
         tiling, warps = rows.Tiling(64, 32 if sum(slab) <= 64 else 16, *slab), 4
     else:
-        tiling, warps = rows.Tiling(32, 32, *slab), 8
+        tiling, warps = rows.Tiling(32, 16, *slab), 8
     launch(
         _attention_gradients,
         tiling.programs(out),

@@ -129,6 +129,7 @@ def _run(out: Tensor, grad: Tensor | None, a: NormGate) -> None:
         *(out, grad, source_of(a.projection()), *map(pair, parameters)),
         *(images // len(a.weight), height, width, ceil_div(height, bands)),
         *(plan, outputs, a.gate, pixels, slab, 3 if plan.resident else 1),
+        warps=4 if plan.tensor_cores else 8,
     )
 
 

@@ -73,10 +73,10 @@ def _project(
 
 
 def _run(out: Tensor, source: Source, after: tuple[Pair, Pair, Tensor | None], a: Pointwise, back: bool) -> None:
-    plan = products(source.x.shape[1], a.dtype, convolutions_allow_tf32(), 256)
+    plan = products(source.x.shape[1], a.dtype, convolutions_allow_tf32(), 192)
     views, outputs = len(a.weight), out.shape[1]
     slab = padded(outputs) if outputs <= 128 and plan.tensor_cores else min(64, padded(outputs))
-    pixels = 128 if plan.tensor_cores else 64
+    pixels = 128 if plan.tensor_cores and plan.channels % 8 == outputs % 8 == 0 else 64
     view_pixels = pixel_count(out) // views
     view_tiles = ceil_div(view_pixels, pixels)
     launch(
