@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.25.2)
+cmake_minimum_required(VERSION 3.24)
 project(stereosr LANGUAGES CXX)
 
 set(CMAKE_CXX_STANDARD 20)

@@ -29,7 +29,8 @@ __global__ void __launch_bounds__(kTileThreads, 4) convolve_tiles(const Convolve
   constexpr int kLanes = kTaps > 32 ? 64 : kTaps > 16 ? 32 : 16, kStep = kTileThreads / kLanes;
   if (const int tap = threadIdx.x % kLanes, channel = threadIdx.x / kLanes; tap < kTaps) {
     float* row = filter[a.flipped ? kTaps - 1 - tap : tap] + channel;
-    with_data(weight, [&]<class W>(const W* weights) {
+    with_data(weight, [&](const auto* weights) {
+      using W = std::decay_t<decltype(*weights)>;
       const W* source = weights + (first + channel) * kTaps + tap;
       W loaded[kSlice / kStep] = {};  // every load starts before the first is used, so their latencies overlap
 #pragma unroll

@@ -93,7 +93,7 @@ __device__ __forceinline__ float element(const Array& array, int64_t index) {
 
 template <int N>
 __device__ __forceinline__ void store(const Array& array, int64_t index, const Pack<float, N>& values) {
-  with_data(array, [&]<class T>(T* data) { write(data + index, narrow<T>(values)); });
+  with_data(array, [&](auto* data) { write(data + index, narrow<std::decay_t<decltype(*data)>>(values)); });
 }
 
 __device__ __forceinline__ Array for_image(const ViewArrays& views, int64_t image, int64_t batch) {

@@ -15,7 +15,7 @@ STATIC_SHARED_MEMORY = 48 * 1024  # every card allows this much without an opt-i
 
 @pytest.fixture(scope="module")
 def ptx():
-    command = ["nvcc", "-std=c++20", "-arch=compute_80", "-ptx", f"-I{SOURCES}", str(SOURCES / "launches.cu")]
+    command = ["nvcc", "-std=c++17", "-arch=compute_80", "-ptx", f"-I{SOURCES}", str(SOURCES / "launches.cu")]
     return cached_build("launches.ptx", command)
 
 

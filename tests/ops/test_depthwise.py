@@ -25,3 +25,7 @@ def test_matches_float64(device, dtype, autocast, shape, size, dilation, views, 
 @pytest.mark.parametrize(("size", "dilation"), [(3, 1), (5, 1), (7, 3), (3, 1000)])
 def test_network_kernels_across_many_tiles(device, size, dilation):
     check_against_float64(ops.depthwise_conv2d, depthwise_inputs((1, 48, 50, 170), (size, size), dilation), device)
+
+
+def test_weight_gradients_when_tiles_outnumber_parts(device):
+    check_against_float64(ops.depthwise_conv2d, depthwise_inputs((4, 18, 33, 35), (5, 5), 2, views=2), device)

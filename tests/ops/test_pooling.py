@@ -27,3 +27,8 @@ def test_each_pixel_reads_the_box_around_it():
     for row, column in itertools.product(range(7), range(9)):
         top, left = min(max(row - 1, 0), 3), min(max(column - 2, 0), 4)
         torch.testing.assert_close(pooled[:, :, row, column], x[:, :, top : top + 4, left : left + 5].mean((2, 3)))
+
+
+@precisions
+def test_global_mean_over_many_parts(device, dtype, autocast):
+    check_against_float64(ops.box_mean, {"x": 1 + normal(2, 72, 29, 91)}, device, dtype, autocast)
