@@ -56,3 +56,9 @@ def device(request, monkeypatch):
         context = sk.backend(request.param)
     with context:
         yield "cuda" if request.param == "cuda" else "cpu"
+
+
+@pytest.fixture
+def emulated(request, device):
+    """Whether `device` is the emulated GPU, on which large inputs are slow."""
+    return request.node.callspec.params["device"] == "emulated"

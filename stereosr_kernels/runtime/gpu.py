@@ -67,7 +67,7 @@ def tiles_per_program(tiles: int, groups: int) -> int:
 
 @dataclass(frozen=True, repr=False)
 class Products:
-    """How a kernel sums over a map's channels: in blocks up to `tail_start`, and then one `tail`, unless that is 0."""
+    """How a kernel sums over a map's channels: in masked blocks up to `tail_start`, then one `tail` unless it is 0."""
 
     channels: int
     block: int
@@ -96,6 +96,8 @@ def products(channels: int, dtype: torch.dtype, allow_tf32: bool, resident_bytes
         # Unaligned pixels take narrower loads, and so more registers for their addresses.
         streamed_bytes = 128 if tensor_cores and channels % 16 == 0 else 64
         block, tail = split(channels, streamed_bytes // dtype.itemsize)
+        if tail == block:
+            tail = 0
     tail_start = channels // block * block if tail else channels
     precision = "tf32" if use_tf32 else "ieee"
     return Products(channels, block, tail, tail_start, _TRITON_DTYPES[dtype], precision, tensor_cores, resident)

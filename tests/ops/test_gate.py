@@ -26,9 +26,17 @@ def test_matches_float64(device, dtype, autocast, shape, hidden, form, normalise
 
 
 @pytest.mark.parametrize(("gate", "depthwise"), FORMS)
-def test_seams_between_tiles(device, gate, depthwise):
-    check_against_float64(ops.norm_gate, norm_gate_inputs((1, 48, 19, 200), 96, gate, depthwise), device)
+def test_seams_between_tiles(device, emulated, gate, depthwise):
+    shape = (1, 48, 7, 33) if emulated else (1, 48, 19, 200)
+    check_against_float64(ops.norm_gate, norm_gate_inputs(shape, 96, gate, depthwise), device)
 
 
-def test_wide_layers(device):
-    check_against_float64(ops.norm_gate, norm_gate_inputs((1, 320, 3, 5), 640, "gelu"), device)
+def test_wide_layers(device, emulated):
+    channels, hidden = (150, 140) if emulated else (320, 640)
+    check_against_float64(ops.norm_gate, norm_gate_inputs((1, channels, 3, 5), hidden, "gelu"), device)
+
+
+@pytest.mark.parametrize("channels", [96, 180, 208])
+def test_channel_splits_in_half_precision(device, channels):
+    inputs = norm_gate_inputs((2, channels, 1, 5), 34, "gelu", views=2)
+    check_against_float64(ops.norm_gate, inputs, device, torch.float16)

@@ -102,7 +102,7 @@ def gradients(query_grad: Tensor, value_grad: Tensor, grad: Tensor, out: Tensor,
     if plan.tensor_cores:
         tiling, warps = rows.Tiling(64, 32 if sum(slab) <= 64 else 16, *slab), 4
     else:
-        tiling, warps = rows.Tiling(32, 16, *slab), 8
+        tiling, warps = rows.Tiling(64, 16, padded(sum(slab)), 0), 8
     launch(
         _attention_gradients,
         tiling.programs(out),
