@@ -34,7 +34,7 @@ def cuda_module() -> ModuleType:
 def dtype_codes(arguments: dict[str, Any]) -> dict[str, int | list[int]]:
     """The dtype of each tensor argument, or of each tensor of a per-view one."""
     return {
-        name: [DTYPES.index(tensor.dtype) for tensor in value] if type(value) is list else DTYPES.index(value.dtype)
+        name: DTYPES.index(value.dtype) if isinstance(value, Tensor) else [DTYPES.index(t.dtype) for t in value]
         for name, value in arguments.items()
         if isinstance(value, (list, Tensor))
     }
