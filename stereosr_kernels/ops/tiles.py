@@ -55,7 +55,7 @@ def dot(left: tl.tensor, right: tl.tensor, total: tl.tensor, PLAN: tl.constexpr)
 @triton.jit
 def piece_channels(start: tl.tensor, BLOCK: tl.constexpr, TAIL: tl.constexpr) -> tl.tuple:
     """The channel indices of a block and, if there is one, of the tail after it."""
-    pieces = (start + tl.arange(0, BLOCK),)
+    pieces: tl.tuple = (start + tl.arange(0, BLOCK),)
     if TAIL > 0:
         pieces = pieces + (start + BLOCK + tl.arange(0, TAIL),)
     return pieces
@@ -64,7 +64,7 @@ def piece_channels(start: tl.tensor, BLOCK: tl.constexpr, TAIL: tl.constexpr) ->
 @triton.jit
 def load_resident(rows: tl.tensor, live: tl.tensor, PLAN: tl.constexpr) -> tl.tuple:
     """All channels of some rows as one or two tiles in the plan's dtype, or nothing if the plan streams them."""
-    tiles = ()
+    tiles: tl.tuple = ()
     if PLAN.resident:
         channels = piece_channels(0, PLAN.block, PLAN.tail)
         for piece in tl.static_range(len(channels)):

@@ -68,7 +68,8 @@ def attend(out: Tensor, log_sums: Tensor, a: Epipolar) -> None:
     launch(
         _attend,
         tiling.programs(out),
-        *(out, log_sums, pair(a.queries), pair(a.values)),
+        out,
+        *(log_sums, pair(a.queries), pair(a.values)),
         *(rows.right_start(a.queries), pixel_count(out) // 2, width),
         *(plan, *tiling),
         warps=warps,

@@ -102,11 +102,13 @@ def gradients(query_grad: Tensor, value_grad: Tensor, grad: Tensor, out: Tensor,
     if plan.tensor_cores:
         tiling, warps = rows.Tiling(64, 32 if sum(slab) <= 64 else 16, *slab), 4
     else:
-        tiling, warps = rows.Tiling(64, 16, padded(sum(slab)), 0), 8
+        own, warps = (64, 8) if channels >= 64 else (32, 4)
+        tiling = rows.Tiling(own, 16, padded(sum(slab)), 0)
     launch(
         _attention_gradients,
         tiling.programs(out),
-        *(query_grad, value_grad, grad, log_sums, alignments, pair(a.queries), pair(a.values)),
+        query_grad,
+        *(value_grad, grad, log_sums, alignments, pair(a.queries), pair(a.values)),
         *(rows.right_start(a.queries), count // 2, width),
         *(plan, *tiling),
         warps=warps,

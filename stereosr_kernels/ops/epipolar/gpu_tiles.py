@@ -88,7 +88,7 @@ def inner_products(own: tl.tuple, other: tl.tuple, PLAN: tl.constexpr) -> tl.ten
 
 @triton.jit
 def zero_slab(OWN: tl.constexpr, channels: tl.tuple) -> tl.tuple:
-    totals = ()
+    totals: tl.tuple = ()
     for piece in tl.static_range(len(channels)):
         totals = totals + (tl.zeros((OWN, channels[piece].shape[0]), tl.float32),)
     return totals
@@ -96,7 +96,7 @@ def zero_slab(OWN: tl.constexpr, channels: tl.tuple) -> tl.tuple:
 
 @triton.jit
 def scale_slab(totals: tl.tuple, factor: tl.tensor) -> tl.tuple:
-    scaled = ()
+    scaled: tl.tuple = ()
     for piece in tl.static_range(len(totals)):
         scaled = scaled + (totals[piece] * factor,)
     return scaled
@@ -107,7 +107,7 @@ def add_weighted(
     totals: tl.tuple, weights: tl.tensor, rows: tl.tensor, live: tl.tensor, channels: tl.tuple, PLAN: tl.constexpr
 ) -> tl.tuple:
     """`totals + weights @ pixels` on a slab's channels."""
-    sums = ()
+    sums: tl.tuple = ()
     for piece in tl.static_range(len(channels)):
         sums = sums + (tiles.dot(weights, tiles.load(rows, live, channels[piece], PLAN.channels), totals[piece], PLAN),)
     return sums

@@ -91,7 +91,9 @@ def _norm_gate(
     owned = inside & (lane >= HALO) & (lane < PIXELS - HALO)
 
     weight = tiles.of_view(weights, view)
-    halves, stencils, pending = (), (), ()
+    halves: tl.tuple = ()
+    stencils: tl.tuple = ()
+    pending: tl.tuple = ()
     for half in tl.static_range(HALVES):
         halves = halves + (load_projection(source, weight, biases, view, half * D + channel, kept, PLAN),)
         if HALO:
@@ -104,7 +106,8 @@ def _norm_gate(
         live = inside & (row >= 0) & (row < height)
         inputs = project_row(source, view, first, live, halves, kept, PLAN)
         if HALO:
-            finished, unfinished = (), ()
+            finished: tl.tuple = ()
+            unfinished: tl.tuple = ()
             for index in tl.static_range(HALVES):
                 above, rest = convolve_row(inputs[index], live, pending[index], stencils[index], shifts, PLAN)
                 finished, unfinished = finished + (above,), unfinished + (rest,)
@@ -126,7 +129,8 @@ def _run(out: Tensor, grad: Tensor | None, a: NormGate) -> None:
     launch(
         _norm_gate,
         columns * bands,
-        *(out, grad, source_of(a.projection()), *map(pair, parameters)),
+        out,
+        *(grad, source_of(a.projection()), *map(pair, parameters)),
         *(images // len(a.weight), height, width, ceil_div(height, bands)),
         *(plan, outputs, a.gate, pixels, slab, 3 if plan.resident else 1),
         warps=4 if plan.tensor_cores else 8,

@@ -26,7 +26,7 @@ def load_projection(
     bias = tl.zeros(hidden.shape, tl.float32)
     if biases is not None:
         bias = tl.load(tiles.of_view(biases, view) + hidden, kept, other=0.0).to(tl.float32)
-    resident = ()
+    resident: tl.tuple = ()
     if PLAN.resident:
         channels = tiles.piece_channels(0, PLAN.block, PLAN.tail)
         for piece in tl.static_range(len(channels)):
@@ -50,7 +50,7 @@ def _add_streamed(
     PLAN: tl.constexpr,
 ) -> tl.tuple:
     pixels = tl.trans(read(source, place, channel, PLAN.channels).to(PLAN.dtype))
-    sums = ()
+    sums: tl.tuple = ()
     for half in tl.static_range(len(halves)):
         weight = tiles.load(halves[half][0], kept, channel, PLAN.channels)
         sums = sums + (tiles.dot(weight, pixels, totals[half], PLAN),)
@@ -69,7 +69,7 @@ def project_row(
 ) -> tl.tuple:
     """`conv1x1(norm(x))` for each of the `halves` from `load_projection`."""
     place = locate(source, view, first, live, (), PLAN)
-    totals = ()
+    totals: tl.tuple = ()
     for half in tl.static_range(len(halves)):
         totals = totals + (tl.broadcast_to(halves[half][2][:, None], (kept.shape[0], live.shape[0])),)
     if PLAN.resident:
@@ -79,7 +79,7 @@ def project_row(
             if source.norm is not None:
                 tile = tiles.centred(tile, place[3][0], channels[piece], PLAN.channels) * place[3][1][:, None]
             pixels = tl.trans(tile.to(PLAN.dtype))
-            sums = ()
+            sums: tl.tuple = ()
             for half in tl.static_range(len(halves)):
                 sums = sums + (tiles.dot(halves[half][1][piece], pixels, totals[half], PLAN),)
             totals = sums
@@ -95,7 +95,7 @@ def project_row(
 @triton.jit
 def load_stencil(weights: tl.tuple, biases: tl.tuple, view: tl.tensor, hidden: tl.tensor, kept: tl.tensor) -> tl.tuple:
     """One half's nine taps and then its depthwise bias, as columns."""
-    columns = ()
+    columns: tl.tuple = ()
     for tap in tl.static_range(9):
         taps = tl.load(tiles.of_view(weights, view) + hidden * 9 + tap, kept, other=0.0)
         columns = columns + (taps.to(tl.float32)[:, None],)

@@ -82,7 +82,8 @@ def _run(out: Tensor, source: Source, after: tuple[Pair, Pair, Tensor | None], a
     launch(
         _project,
         views * view_tiles * ceil_div(outputs, slab),
-        *(out, source, pair(a.weight), *after),
+        out,
+        *(source, pair(a.weight), *after),
         *(view_pixels, view_tiles, *sizes_of(a)),
         *(plan, outputs, back, pixels, slab),
         warps=8,

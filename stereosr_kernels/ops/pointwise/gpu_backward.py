@@ -96,7 +96,8 @@ def weight_gradients(grad: Tensor, a: Pointwise) -> tuple[Tensor, Tensor]:
     launch(
         _weight_gradients,
         views * parts * slabs,
-        *(partial, grad, source_of(a)),
+        partial,
+        *(grad, source_of(a)),
         *(view_pixels, parts, part_tiles, *sizes_of(a)),
         *(plan, outputs, pixels, *slab),
         warps=8,
@@ -112,7 +113,8 @@ def gain_gradients(x_grad: Tensor, gain_grad: Tensor, f_grad: Tensor, a: Pointwi
     launch(
         _gain_gradients,
         ceil_div(count, pixels) * ceil_div(channels, slab),
-        *(x_grad, gain_grad, f_grad, source_of(a)),
+        x_grad,
+        *(gain_grad, f_grad, source_of(a)),
         *(count, *sizes_of(a)),
         *(products(channels, a.dtype, False), pixels, slab),
     )

@@ -51,7 +51,7 @@ def locate(
     source: Source, view: tl.tensor, first: tl.tensor, live: tl.tensor, sizes: tl.tuple, PLAN: tl.constexpr
 ) -> tl.tuple:
     """What `read` needs to know of a tile's pixels, whichever channels it reads."""
-    place = (view, first, live)
+    place: tl.tuple = (view, first, live)
     if source.norm is not None:
         rows = tiles.pixel_rows(source.x, first, live.shape[0], PLAN.channels)
         place = place + (tiles.statistics(rows, live, source.eps, PLAN),)
