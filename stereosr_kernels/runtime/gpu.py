@@ -85,8 +85,10 @@ class Products:
 
 
 @functools.cache
-def products(channels: int, dtype: torch.dtype, allow_tf32: bool, resident_bytes: int = 384) -> Products:
-    """The plan for products over `channels`. Operands of up to `resident_bytes` a pixel stay on chip."""
+def products(
+    channels: int, dtype: torch.dtype, allow_tf32: bool, resident_bytes: int = 384, streamed_bytes: int = 128
+) -> Products:
+    """The plan for products over `channels`. Pixels of up to `resident_bytes` stay on chip; wider ones stream."""
     use_tf32 = allow_tf32 and dtype == torch.float32
     tensor_cores = use_tf32 or dtype != torch.float32
     block, tail = split(channels, 128)
@@ -94,8 +96,8 @@ def products(channels: int, dtype: torch.dtype, allow_tf32: bool, resident_bytes
     if not resident:
         # Without tensor cores each thread holds whole rows of both operands, so only short ones fit its registers.
         # Unaligned pixels take narrower loads, and so more registers for their addresses.
-        streamed_bytes = 128 if tensor_cores and channels % 16 == 0 else 64
-        block, tail = split(channels, streamed_bytes // dtype.itemsize)
+        step = streamed_bytes if tensor_cores and channels % 16 == 0 else 64
+        block, tail = split(channels, step // dtype.itemsize)
         if tail == block:
             tail = 0
     tail_start = channels // block * block if tail else channels

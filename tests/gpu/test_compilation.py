@@ -24,6 +24,7 @@ SAMPLE = [
     (90, Variant("norm", 180, "fp16")),
     (80, Variant("simple", 48, "fp32")),
     (80, Variant("attention", 180, "bf16")),
+    (80, Variant("attention", 64, "tf32")),
     (86, Variant("attention", 128, "fp16")),
     (86, Variant("normed", 180, "tf32")),
     (89, Variant("flat", 128, "fp16-autocast")),

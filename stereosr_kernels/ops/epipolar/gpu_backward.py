@@ -97,13 +97,13 @@ def gradients(query_grad: Tensor, value_grad: Tensor, grad: Tensor, out: Tensor,
     pixels = max(1, 4096 // lanes)
     launch(_alignments, ceil_div(count, pixels), alignments, grad, out, count, channels, pixels, lanes)
 
-    plan = products(channels, a.dtype, matmuls_allow_tf32(), 256)
-    slab = rows.slab(channels, 128 if plan.resident else 64)
+    plan = products(channels, a.dtype, matmuls_allow_tf32(), resident_bytes=256, streamed_bytes=64)
+    slab = (plan.block, plan.tail) if plan.resident else (min(64, padded(channels)), 0)
     if plan.tensor_cores:
-        tiling, warps = rows.Tiling(64, 32 if sum(slab) <= 64 else 16, *slab), 4
+        tiling, warps = rows.Tiling(64, 32 if sum(slab) * a.dtype.itemsize <= 128 else 16, *slab), 4
     else:
         own, warps = (64, 8) if channels >= 64 else (32, 4)
-        tiling = rows.Tiling(own, 16, padded(sum(slab)), 0)
+        tiling = rows.Tiling(own, 16, *slab)
     launch(
         _attention_gradients,
         tiling.programs(out),

@@ -117,7 +117,7 @@ def _norm_gate(
 
 def _run(out: Tensor, grad: Tensor | None, a: NormGate) -> None:
     images, channels, height, width = a.x.shape
-    plan = products(channels, a.dtype, convolutions_allow_tf32())
+    plan = products(channels, a.dtype, convolutions_allow_tf32(), streamed_bytes=64)
     outputs = (out if grad is None else grad).shape[1]
     slab = min(64, padded(outputs))
     two_stencils = a.gate != "none" and a.depthwise_weight

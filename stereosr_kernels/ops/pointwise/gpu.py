@@ -73,7 +73,7 @@ def _project(
 
 
 def _run(out: Tensor, source: Source, after: tuple[Pair, Pair, Tensor | None], a: Pointwise, back: bool) -> None:
-    plan = products(source.x.shape[1], a.dtype, convolutions_allow_tf32(), 192)
+    plan = products(source.x.shape[1], a.dtype, convolutions_allow_tf32(), resident_bytes=192)
     views, outputs = len(a.weight), out.shape[1]
     slab = padded(outputs) if outputs <= 128 and plan.tensor_cores else min(64, padded(outputs))
     pixels = 128 if plan.tensor_cores and plan.channels % 8 == outputs % 8 == 0 else 64
