@@ -17,7 +17,7 @@ from benchmarks.cases import CASES
 from benchmarks.peers import OURS, PEERS
 from stereosr_models.files import atomic_write
 
-INFERENCE_SIZE, TRAINING_SIZE = Size(1, 94, 311), Size(4, 30, 90)
+INFERENCE_SIZE, TRAINING_SIZE, PATCH = Size(1, 94, 311), Size(4, 30, 90), Size(1, 30, 90)
 MEMORY_CASE, MEMORY_SETTING, MOST_MIB = "cvhssr-t-x4", Setting(Size(1, 48, 3840)), 900
 """The memory target. One score matrix of this wide pair would take 2.6 GiB."""
 
@@ -72,10 +72,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     failures = []
     # fp32 is true fp32 for everyone; cuDNN's default is TF32.
     with torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=False):
-        for case, size, precision in itertools.product(cases, options.size or [usual_size], options.precision):
+        for case, size, precision in itertools.product(cases, options.size or [None], options.precision):
+            size = size or (case.usual_size and (PATCH if options.backward else case.usual_size)) or usual_size
             setting = Setting(size, precision, options.backward, options.device)
             if options.memory:
-                for contestant in (OURS, *(peer for peer in peers if peer.applies(setting))):
+                for contestant in (OURS, *(peer for peer in peers if peer.applies(case, setting))):
                     footprint = memory.measure(case.name, setting, contestant.name)
                     publish(footprint, report.memory_line(footprint))
                     targeted = (case.name, setting, contestant) == (MEMORY_CASE, MEMORY_SETTING, OURS)

@@ -55,6 +55,9 @@ class Case:
     channels_last: bool = True
     input_gradients: bool = True
     by_default: bool = True
+    has_windows: bool = False
+    usual_size: Size | None = None
+    """For inference, where it is not the runner's; a backward pass then takes one training patch."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,7 +77,7 @@ def prepare(case: Case, setting: Setting) -> Workload:
         ours, plain = case.modules()
         randomise(ours)
         inputs = case.inputs(setting.size)
-    plain.load_state_dict(ours.state_dict())
+    plain.load_state_dict(dict(ours.named_parameters()))
     for module in (ours, plain):
         module.to(setting.device).train(setting.backward)
     dtype = setting.dtype if case.narrow_inputs else torch.float32
@@ -87,6 +90,8 @@ def randomise(module: nn.Module) -> None:
     for name, parameter in module.named_parameters():
         if name.endswith(("beta", "gamma")):
             parameter.normal_(0, 0.2)
+        elif name.endswith("bias_table"):
+            parameter.normal_()
         elif name.endswith("bias"):
             parameter.normal_(0, 0.1)
         elif parameter.dim() == 1:

@@ -1,21 +1,24 @@
-"""The cases. Ops have CVHSSR-T's width, and get both views of each pair."""
+"""The cases. Ops have CVHSSR-T's width, or SwinFSR's where they belong to it, and get both views of each pair."""
 
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 import stereosr_kernels as sk
 import stereosr_models as sm
 from benchmarks.case import Case, Size
-from benchmarks.plain import layers, networks
+from benchmarks.plain import layers, networks, swinfsr, windows
 from stereosr_kernels.nn.layers import filter_channels, project
+from stereosr_kernels.nn.swin import feed_forward, swinfsr_windows
 from stereosr_models.networks import PRESETS
 from stereosr_models.networks.gated import PUBLISHED_POOL_BOX as BOX
 
-WIDTH = 48
+WIDTH, SWIN_WIDTH, HEADS, WINDOW = 48, 180, 6, (6, 15)
+SWIN_SIZE = Size(1, 60, 180)
 Modules = tuple[nn.Module, nn.Module]
 
 
@@ -32,12 +35,17 @@ class Formula(nn.Module):
         return self.function(*self.children(), *inputs)
 
 
-def stacked(count: int) -> Callable[[Size], list[Tensor]]:
-    return lambda size: [torch.randn(2 * size.batch, WIDTH, size.height, size.width) for _ in range(count)]
+def stacked(count: int, width: int = WIDTH) -> Callable[[Size], list[Tensor]]:
+    return lambda size: [torch.randn(2 * size.batch, width, size.height, size.width) for _ in range(count)]
 
 
-def separate(count: int) -> Callable[[Size], list[Tensor]]:
-    return lambda size: [torch.randn(size.batch, WIDTH, size.height, size.width) for _ in range(count)]
+def separate(count: int, width: int = WIDTH) -> Callable[[Size], list[Tensor]]:
+    return lambda size: [torch.randn(size.batch, width, size.height, size.width) for _ in range(count)]
+
+
+def whole_windows(size: Size) -> list[Tensor]:
+    rows, columns = (-(-side // step) * step for side, step in zip(size[1:], WINDOW, strict=True))
+    return stacked(1, 3 * SWIN_WIDTH)(Size(size.batch, rows, columns))
 
 
 def pictures(size: Size) -> list[Tensor]:
@@ -86,8 +94,50 @@ def large_kernel_attention() -> Modules:
     return sk.nn.LargeKernelAttention(WIDTH), networks.LargeKernelAttention(WIDTH)
 
 
+def _on_pixels(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """Gives a function of N x H x W x C pixels, its last argument, the signature of one on maps."""
+    return lambda *arguments: function(*arguments[:-1], arguments[-1].permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+
+
+def window_attention() -> Modules:
+    layout = swinfsr_windows(WINDOW, shifted=True, textbook=False)
+    attention = partial(windows.BiasedAttention, HEADS, WINDOW, sum(WINDOW) - 1)
+    plain = partial(windows.attend_in_windows, window=WINDOW, roll=layout.roll, shift=(3, 7))
+    return (
+        Formula(
+            lambda m, x: sk.ops.window_attention(x, m.relative_position_bias_table, **layout._asdict()), m=attention()
+        ),
+        Formula(_on_pixels(plain), m=attention()),
+    )
+
+
+def _swin_mlp() -> dict[str, nn.Module]:
+    first, second = nn.Linear(SWIN_WIDTH, 2 * SWIN_WIDTH), nn.Linear(2 * SWIN_WIDTH, SWIN_WIDTH)
+    return {"first": first, "second": second, "norm": nn.LayerNorm(SWIN_WIDTH)}
+
+
+def norm_mlp() -> Modules:
+    return (
+        Formula(lambda first, second, norm, x: feed_forward(x, first, second, norm, x), **_swin_mlp()),
+        Formula(_on_pixels(lambda first, second, norm, x: x + second(F.gelu(first(norm(x))))), **_swin_mlp()),
+    )
+
+
+def norm_pointwise(width: int) -> Modules:
+    def parts() -> dict[str, nn.Module]:
+        return {"norm": layers.LayerNorm2d(width), "conv": layers.conv1x1(width)}
+
+    return Formula(lambda norm, conv, x: project(x, conv, norm), **parts()), Formula(
+        lambda norm, conv, x: conv(norm(x)), **parts()
+    )
+
+
 def network(name: str, scale: int, **options: Any) -> Modules:
     # Stochastic depth is off, so that every contestant does the same work and the results can be compared.
+    if name.startswith("swinfsr"):
+        ours = sm.build(name, scale, stochastic_depth=0.0, dropout=0.0, **options)
+        shape = ours.architecture
+        return ours, swinfsr.SwinFSR(shape["depth"], scale, shape["width"], shape["layers"], shape["heads"])
     ours = sm.build(name, scale, stochastic_depth=0.0, **options)
     shape = ours.architecture
     plain = networks.Network(name.startswith("cvhssr"), shape["width"], shape["depth"], scale, shape["pool_box"])
@@ -101,7 +151,9 @@ def network_case(name: str, scale: int, **options: Any) -> Case:
         pictures,
         channels_last=False,
         input_gradients=False,
-        by_default=name.endswith("-t") and scale == 4,
+        by_default=name in ("cvhssr-t", "nafssr-t", "swinfsr-s") and scale == 4,
+        has_windows=name.startswith("swinfsr"),
+        usual_size=SWIN_SIZE if name.startswith("swinfsr") else None,
     )
 
 
@@ -118,5 +170,17 @@ CASES = [
     Case("box-mean", box_mean, stacked(1), narrow_inputs=True),
     Case("epipolar-attention", epipolar_attention, separate(4), narrow_inputs=True),
     Case("large-kernel-attention", large_kernel_attention, stacked(1), narrow_inputs=True),
+    Case(
+        "window-attention", window_attention, whole_windows, narrow_inputs=True, has_windows=True, usual_size=SWIN_SIZE
+    ),
+    Case("norm-mlp", norm_mlp, stacked(1, SWIN_WIDTH), usual_size=SWIN_SIZE),
+    *(
+        Case(name, modules, inputs, narrow_inputs=narrow, by_default=width == SWIN_WIDTH, usual_size=SWIN_SIZE)
+        for width in (96, 128, SWIN_WIDTH)
+        for name, modules, inputs, narrow in (
+            (f"norm-pointwise-{width}", partial(norm_pointwise, width), stacked(1, width), False),
+            (f"epipolar-attention-{width}", epipolar_attention, separate(4, width), True),
+        )
+    ),
     *(network_case(name, scale) for name in PRESETS for scale in (4, 2)),
 ]

@@ -47,7 +47,7 @@ def run(case: Case, setting: Setting, peers: Sequence[Contestant], rounds: int, 
     workload = prepare(case, setting)
     exact = {name: value.detach() for name, value in pytorch.float64(workload)().items()}
     entries, steps = [], {}
-    for contestant in [OURS, *(peer for peer in peers if peer.applies(setting))]:
+    for contestant in [OURS, *(peer for peer in peers if peer.applies(case, setting))]:
         entries.append(entry := Entry(contestant.name))
         try:
             step = contestant.prepare(workload)
@@ -80,10 +80,12 @@ def relative_error(results: dict[str, Tensor], exact: dict[str, Tensor]) -> floa
     if {name: value.shape for name, value in results.items()} != {name: value.shape for name, value in exact.items()}:
         raise ValueError("its results have the wrong names or shapes")
     errors = []
+    # A gradient that is zero but for rounding is judged against the others.
+    floor = 1e-6 * max((value.norm() for name, value in exact.items() if name.startswith("gradient")), default=0)
     for name, value in exact.items():
         order = 2 if name.startswith("gradient") else torch.inf
         difference = torch.linalg.vector_norm(results[name].detach().to(value) - value, order)
-        magnitude = torch.linalg.vector_norm(value, order)
+        magnitude = torch.linalg.vector_norm(value, order).clamp(min=floor if order == 2 else 0)
         errors.append(difference / magnitude if magnitude else difference)
     return torch.stack(errors).nan_to_num(torch.inf, torch.inf).max().item()
 

@@ -15,6 +15,7 @@ from tests.support.modules import randomise
 NETWORKS = {
     "cvhssr-t": {"width": 16, "depth": 2, "stochastic_depth": 0.2},
     "nafssr-t": {"width": 16, "depth": 2},
+    "swinfsr-s": {"width": 16, "depth": 1, "layers": 2, "heads": 2},
 }
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from benchmarks.case import Setting, Workload
+from benchmarks.case import Case, Setting, Workload
 from benchmarks.peers import exported, pytorch
 from benchmarks.peers.pytorch import Step
 
@@ -11,10 +11,14 @@ from benchmarks.peers.pytorch import Step
 class Contestant(NamedTuple):
     name: str
     prepare: Callable[[Workload], Step]
-    applies: Callable[[Setting], bool] = lambda setting: True
+    applies: Callable[[Case, Setting], bool] = lambda case, setting: True
 
 
-def _cpu_inference(setting: Setting) -> bool:
+def _has_windows(case: Case, setting: Setting) -> bool:
+    return case.has_windows
+
+
+def _cpu_inference(case: Case, setting: Setting) -> bool:
     return setting.device == "cpu" and not setting.backward
 
 
@@ -24,6 +28,9 @@ PEERS = [
     Contestant("channels-last", pytorch.channels_last),
     Contestant("compile", pytorch.compiled),
     Contestant("compile-channels-last", pytorch.compiled_channels_last),
+    Contestant("sdpa", pytorch.sdpa, _has_windows),
+    Contestant("compile-sdpa", pytorch.compiled_sdpa, _has_windows),
+    Contestant("compile-flex", pytorch.compiled_flex, _has_windows),
     Contestant("onnxruntime", exported.onnx_runtime, _cpu_inference),
     Contestant("openvino", exported.openvino, _cpu_inference),
 ]

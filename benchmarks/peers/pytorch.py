@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from benchmarks.case import Workload
 from benchmarks.plain.layers import LayerNorm2d
+from benchmarks.plain.windows import BiasedAttention
 
 Step = Callable[[], dict[str, Tensor]]
 """One run. Gives the outputs by name, and after a backward pass the gradients too."""
@@ -27,7 +28,7 @@ class ModuleStep:
     def __post_init__(self) -> None:
         tracked = self.workload.setting.backward and self.workload.case.input_gradients
         self.inputs = [x.clone(memory_format=self.layout).requires_grad_(tracked) for x in self.workload.inputs]
-        self.leaves: dict[str, Tensor] = dict(self.module.named_parameters())
+        self.leaves: dict[str, Tensor] = {name: p for name, p in self.module.named_parameters() if p.requires_grad}
         if tracked:
             self.leaves |= {f"input {index}": x for index, x in enumerate(self.inputs)}
         self.cotangents: list[Tensor] = []
@@ -85,6 +86,14 @@ def channels_last(workload: Workload) -> ModuleStep:
     return ModuleStep(workload, module, module, torch.channels_last)
 
 
+def sdpa(workload: Workload, method: str = "sdpa") -> ModuleStep:
+    step = channels_last(workload)
+    for attention in step.module.modules():
+        if isinstance(attention, BiasedAttention):
+            attention.method = method
+    return step
+
+
 def _compile(step: ModuleStep) -> Step:
     # Freezing lets Inductor fold and pre-pack the weights, as the two inference runtimes do.
     options = {"freezing": not step.workload.setting.backward}
@@ -101,6 +110,14 @@ def compiled(workload: Workload) -> Step:
 
 def compiled_channels_last(workload: Workload) -> Step:
     return _compile(channels_last(workload))
+
+
+def compiled_sdpa(workload: Workload) -> Step:
+    return _compile(sdpa(workload))
+
+
+def compiled_flex(workload: Workload) -> Step:
+    return _compile(sdpa(workload, "flex"))
 
 
 def float64(workload: Workload) -> Step:

@@ -109,7 +109,7 @@ class EpipolarForward {
 
     void finish(float* out, float* log_sums, Index queries, Index channels) const {
       unpad_rows(out, channels, sums, queries, channels, [&](Index query) { return 1 / total[query]; });
-      for (Index query = 0; query < queries; query++) log_sums[query] = highest[query] + __builtin_log2f(total[query]);
+      for_vectors(queries, [&](Index q, auto lanes) { store(log_sums + q, load(highest + q) + log2(load(total + q)), lanes); });
     }
   };
 

@@ -27,6 +27,16 @@ INLINE Vec exp2(Vec x) {
 #endif
 }
 
+// For normal positive x, from the series of atanh.
+INLINE Vec log2(Vec x) {
+  const Ints exponent = ((Ints)x - 0x3f3504f3) >> 23;  // leaves a mantissa between the roots of 1/2 and 2
+  const Vec mantissa = (Vec)((Ints)x - exponent * (1 << 23));
+  const Vec s = (mantissa - 1) / (mantissa + 1), t = s * s;
+  const Vec series = 1 + t * (1.0f / 3 + t * (1.0f / 5 + t * (1.0f / 7 + t * (1.0f / 9))));
+  // x - x passes NaN through.
+  return __builtin_convertvector(exponent, Vec) + 2 * kLog2E * s * series + (x - x);
+}
+
 // The normal distribution's upper tail for t in [0, 6], from a minimax fit of its logarithm. Absolute error 2e-7.
 INLINE Vec normal_tail(Vec t) {
   const Vec high = -0.0530276808f + t * (0.00782352212f + t * (-0.000689349727f + t * 2.38629473e-05f));

@@ -22,7 +22,6 @@ struct Right {
 
 constexpr int kWidestPanel = kRegisters == 32 ? 4 : 3;
 constexpr int tile_rows(int vectors) { return kRegisters == 32 ? (vectors == 4 ? 6 : 8) : (vectors == 3 ? 4 : 6); }
-constexpr Index kWholeTiles = 24;  // a row count that every tile height divides
 
 // Columns that one register tile covers: as many as possible without leaving a last panel of one vector.
 INLINE Index panel_width(Index columns) {

@@ -3,10 +3,13 @@
 #include "depthwise.h"
 #include "epipolar.h"
 #include "epipolar_gradients.h"
+#include "mlp.h"
 #include "norm.h"
 #include "norm_gate.h"
 #include "pointwise.h"
 #include "pooling.h"
+#include "window.h"
+#include "window_gradients.h"
 
 namespace stereosr::INSTRUCTION_SET {
 
@@ -22,6 +25,9 @@ const Kernels kernels = {
     .box_mean = box_mean,
     .epipolar = epipolar,
     .epipolar_gradients = epipolar_gradients,
+    .norm_mlp = norm_mlp,
+    .window_attention = window_attention,
+    .window_attention_gradients = window_attention_gradients,
 };
 
 }

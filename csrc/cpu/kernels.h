@@ -119,6 +119,37 @@ struct EpipolarGradients {
   float *query_grad, *value_grad;
 };
 
+struct NormMlp {
+  Source source;
+  Parameter weight, bias, out_weight, out_bias;
+  Index hidden;
+  const float* residual;
+  float* out;
+};
+
+struct Offset {
+  Index y, x;
+};
+
+// `Job::channels` counts the result's channels; `qkv` has three times as many.
+struct WindowAttention {
+  const float* qkv;
+  Parameter table;
+  Index heads, table_stride;
+  Offset window, roll, mask_shift;
+  float scale;
+  float *out, *log_sums;
+};
+
+struct WindowAttentionGradients {
+  WindowAttention forward;
+  const float* grad;
+  Partials partials;
+  Index table_size;
+  float* qkv_grad;
+  float* table_sums;  // parts x table_size, or null
+};
+
 template <class Arguments>
 using Kernel = void (*)(const Job&, const Arguments&);
 
@@ -134,6 +165,9 @@ struct Kernels {
   Kernel<BoxMean> box_mean;
   Kernel<Epipolar> epipolar;
   Kernel<EpipolarGradients> epipolar_gradients;
+  Kernel<NormMlp> norm_mlp;
+  Kernel<WindowAttention> window_attention;
+  Kernel<WindowAttentionGradients> window_attention_gradients;
 };
 
 namespace avx512 {

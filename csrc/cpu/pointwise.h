@@ -9,8 +9,7 @@ inline void pointwise(const Job& job, const Pointwise& a) {
   const Index longest = run_length(job.channels, a.outputs);
   parallel_ranges(job, pixel_count(job), longest * padded(job.channels), [&](Range pixels, Arena arena) {
     for_runs(job, pixels, longest, [&](Range run, int view) {
-      const Index start = run.begin * a.outputs;
-      const IntoMap finish{a.out + start, a.residual ? a.residual + start : nullptr, a.outputs};
+      const IntoMap finish(a.out, a.residual, run.begin, a.outputs);
       projection.apply(read_source(job, a.source, run, view, arena.base), run.size(), view, finish);
     });
   });

@@ -109,6 +109,9 @@ struct IntoMap {
   const float* residual;
   Index channels;
 
+  IntoMap(float* map, const float* residual_map, Index first_pixel, Index channels)
+      : out(map + first_pixel * channels), residual(residual_map ? residual_map + first_pixel * channels : nullptr), channels(channels) {}
+
   INLINED void operator()(Index pixel, Index c, Vec v) const {
     const Index at = pixel * channels + c;
     const auto write = [&](auto lanes)

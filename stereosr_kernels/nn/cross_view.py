@@ -1,4 +1,10 @@
-"""Modules in which each view reads the other along its image rows."""
+"""Modules in which each view reads the other along its image rows.
+
+The functions take any module that holds the layers under their released names, and both views stacked in one batch.
+"""
+
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -19,15 +25,46 @@ def stack_views(left: Tensor, right: Tensor) -> Tensor:
     return torch.cat([left, right])
 
 
+def _add_attention(m: Any, views: Tensor, queries: Tensor) -> Tensor:
+    # Attention is linear in the values, so each view's residual scale goes on the values that it will read.
+    values = layers.project(views, (m.l_proj2, m.r_proj2), scale=(m.gamma, m.beta))
+    return ops.stacked_epipolar_attention(queries, values) + views
+
+
+def scam(m: Any, views: Tensor) -> Tensor:
+    return _add_attention(m, views, layers.project(views, (m.l_proj1, m.r_proj1), norm=(m.norm_l, m.norm_r)))
+
+
+def rcam(m: Any, views: Tensor, textbook: bool = False) -> Tensor:
+    normalised = layers.normalise(views, (m.norm_l, m.norm_r))
+    left, right = halves(layers.project(m.rb.body(normalised) + normalised, (m.l_proj1, m.r_proj1)))
+    centred = torch.cat([left - left.mean(3 if textbook else 1, True), right - right.mean(3, True)])
+    return _add_attention(m, views, centred)
+
+
+def cvim(m: Any, views: Tensor) -> Tensor:
+    def embed(norm: layers.Layer | None, left: nn.Sequential, right: nn.Sequential) -> Tensor:
+        (left_1x1, left_3x3), (right_1x1, right_3x3) = left, right
+        return layers.norm_gate(views, norm, (left_1x1, right_1x1), (left_3x3, right_3x3), "none")
+
+    attended = ops.stacked_epipolar_attention(
+        embed((m.norm_l, m.norm_r), m.l_proj1, m.r_proj1), embed(None, m.l_proj2, m.r_proj2)
+    )
+    return layers.project(attended, (m.l_proj3, m.r_proj3), scale=(m.beta, m.gamma), residual=views)
+
+
 class CrossView(nn.Module):
     """Called as `(left, right)` it returns both views; given one batch of stacked views, it returns that form."""
 
-    def __init__(self, channels: int) -> None:
+    def __init__(self, channels: int, projection: Callable[[], nn.Module], **first_children: nn.Module) -> None:
         super().__init__()
         self.beta = nn.Parameter(torch.zeros(1, channels, 1, 1))
         self.gamma = nn.Parameter(torch.zeros(1, channels, 1, 1))
-        self.norm_l = LayerNorm2d(channels)
-        self.norm_r = LayerNorm2d(channels)
+        for name, child in first_children.items():
+            self.add_module(name, child)
+        self.norm_l, self.norm_r = LayerNorm2d(channels), LayerNorm2d(channels)
+        self.l_proj1, self.r_proj1 = projection(), projection()
+        self.l_proj2, self.r_proj2 = projection(), projection()
 
     def forward(self, left: Tensor, right: Tensor | None = None) -> Tensor | tuple[Tensor, Tensor]:
         return self.exchange(left) if right is None else halves(self.exchange(stack_views(left, right)))
@@ -40,41 +77,38 @@ class SCAM(CrossView):
     """NAFSSR's stereo cross-attention module."""
 
     def __init__(self, channels: int) -> None:
-        super().__init__(channels)
-        self.l_proj1 = nn.Conv2d(channels, channels, 1)
-        self.r_proj1 = nn.Conv2d(channels, channels, 1)
-        self.l_proj2 = nn.Conv2d(channels, channels, 1)
-        self.r_proj2 = nn.Conv2d(channels, channels, 1)
-
-    def queries(self, views: Tensor) -> Tensor:
-        return layers.project(views, (self.l_proj1, self.r_proj1), norm=(self.norm_l, self.norm_r))
+        super().__init__(channels, lambda: nn.Conv2d(channels, channels, 1))
 
     def exchange(self, views: Tensor) -> Tensor:
-        # Attention is linear in the values, so each view's residual scale goes on the values that it will read.
-        values = layers.project(views, (self.l_proj2, self.r_proj2), scale=(self.gamma, self.beta))
-        return ops.stacked_epipolar_attention(self.queries(views), values) + views
+        return scam(self, views)
+
+
+class RCAM(CrossView):
+    """SwinFSR's residual cross-attention module: SCAM with a residual block before the queries, which are centred.
+
+    The released code centres the left query over channels and the right over width; `textbook` uses width for both.
+    """
+
+    def __init__(self, channels: int, textbook: bool = False) -> None:
+        if channels % 4:
+            raise ValueError(f"RCAM works in 4 groups, which {channels} channels do not divide into")
+        first, second = (nn.Conv2d(channels, channels, 3, padding=1, groups=4) for _ in range(2))
+        body = nn.Sequential(first, nn.LeakyReLU(0.1, inplace=True), second)
+        super().__init__(channels, lambda: nn.Conv2d(channels, channels, 1), rb=nn.ModuleDict({"body": body}))
+        self.textbook = textbook
+
+    def exchange(self, views: Tensor) -> Tensor:
+        return rcam(self, views, self.textbook)
 
 
 class CVIM(CrossView):
     """CVHSSR's cross-view interaction module."""
 
     def __init__(self, channels: int) -> None:
-        super().__init__(channels)
-
-        def projection() -> nn.Sequential:
-            return nn.Sequential(nn.Conv2d(channels, channels, 1), layers.depthwise_layer(channels, 3))
-
-        self.l_proj1, self.r_proj1 = projection(), projection()
-        self.l_proj2, self.r_proj2 = projection(), projection()
-        self.l_proj3 = nn.Conv2d(channels, channels, 1)
-        self.r_proj3 = nn.Conv2d(channels, channels, 1)
+        super().__init__(
+            channels, lambda: nn.Sequential(nn.Conv2d(channels, channels, 1), layers.depthwise_layer(channels, 3))
+        )
+        self.l_proj3, self.r_proj3 = nn.Conv2d(channels, channels, 1), nn.Conv2d(channels, channels, 1)
 
     def exchange(self, views: Tensor) -> Tensor:
-        def embed(norm: layers.Layer | None, left: nn.Sequential, right: nn.Sequential) -> Tensor:
-            (left_1x1, left_3x3), (right_1x1, right_3x3) = left, right
-            return layers.norm_gate(views, norm, (left_1x1, right_1x1), (left_3x3, right_3x3), "none")
-
-        attended = ops.stacked_epipolar_attention(
-            embed((self.norm_l, self.norm_r), self.l_proj1, self.r_proj1), embed(None, self.l_proj2, self.r_proj2)
-        )
-        return layers.project(attended, (self.l_proj3, self.r_proj3), scale=(self.beta, self.gamma), residual=views)
+        return cvim(self, views)

@@ -1,15 +1,38 @@
 """NAFNet's block, CVHSSR's, and the steps between them in CVHSSR's ablation."""
 
+from collections.abc import Callable
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
 from stereosr_kernels.nn import layers
-from stereosr_kernels.nn.large_kernel import LargeKernelAttention
+from stereosr_kernels.nn.large_kernel import LargeKernelAttention, large_kernel_gain
 from stereosr_kernels.nn.norm import LayerNorm2d
 from stereosr_kernels.nn.pooling import BoxMean
 
 MIXINGS = ("pool", "lka", "both")
 FEED_FORWARDS = ("simple", "irffn")
+
+
+def channel_attention(block: nn.Module) -> Any:
+    """A block's pooling layer and the 1x1 convolution after it, or None."""
+    return block._modules.get("sca", block._modules.get("sca2"))
+
+
+def gated_block(block: Any, x: Tensor, pool: Callable[[Tensor], Tensor] | None) -> Tensor:
+    """The block whose layers `block` holds under their released names. `pool` gives the box means."""
+    gated = layers.norm_gate(x, block.norm1, block.conv1, block.conv2, "simple")
+    pooled_gain = None if pool is None else layers.project(pool(gated), channel_attention(block)[1])
+    gain = large_kernel_gain(block.sca1, gated) if "sca1" in block._modules else None
+    x = layers.project(gated, block.conv3, gain=gain, pooled_gain=pooled_gain, scale=block.beta, residual=x)
+    del gated, gain, pooled_gain
+
+    if "conv6" in block._modules:
+        gated, projection = layers.norm_gate(x, block.norm2, block.conv4, block.conv5, "gelu"), block.conv6
+    else:
+        gated, projection = layers.norm_gate(x, block.norm2, block.conv4, None, "simple"), block.conv5
+    return layers.project(gated, projection, scale=block.gamma, residual=x)
 
 
 class GatedBlock(nn.Module):
@@ -44,8 +67,8 @@ class GatedBlock(nn.Module):
         if mixing != "pool":
             self.sca1 = LargeKernelAttention(hidden // 2)
         if mixing != "lka":
-            channel_attention = nn.Sequential(BoxMean(pool_box), nn.Conv2d(hidden // 2, hidden // 2, 1))
-            self.add_module("sca" if mixing == "pool" else "sca2", channel_attention)
+            pooling = nn.Sequential(BoxMean(pool_box), nn.Conv2d(hidden // 2, hidden // 2, 1))
+            self.add_module("sca" if mixing == "pool" else "sca2", pooling)
 
         hidden = channels * feed_forward_expansion
         self.conv4 = nn.Conv2d(channels, hidden, 1)
@@ -61,24 +84,8 @@ class GatedBlock(nn.Module):
         self.gamma = nn.Parameter(torch.zeros(1, channels, 1, 1))
 
     def forward(self, x: Tensor) -> Tensor:
-        return self._feed_forward(self._mix(x))
-
-    def _mix(self, x: Tensor) -> Tensor:
-        gated = layers.norm_gate(x, self.norm1, self.conv1, self.conv2, "simple")
-        gain = pooled_gain = None
-        if self.mixing != "lka":
-            pool, projection = self.get_submodule("sca" if self.mixing == "pool" else "sca2").children()
-            pooled_gain = layers.project(pool(gated), projection)
-        if self.mixing != "pool":
-            gain = self.sca1.gain(gated)
-        return layers.project(gated, self.conv3, gain=gain, pooled_gain=pooled_gain, scale=self.beta, residual=x)
-
-    def _feed_forward(self, x: Tensor) -> Tensor:
-        if self.feed_forward == "irffn":
-            gated, projection = layers.norm_gate(x, self.norm2, self.conv4, self.conv5, "gelu"), self.conv6
-        else:
-            gated, projection = layers.norm_gate(x, self.norm2, self.conv4, None, "simple"), self.conv5
-        return layers.project(gated, projection, scale=self.gamma, residual=x)
+        pooling = channel_attention(self)
+        return gated_block(self, x, None if pooling is None else pooling[0])
 
 
 class NAFBlock(GatedBlock):

@@ -3,6 +3,12 @@ from torch import Tensor, nn
 from stereosr_kernels.nn import layers
 
 
+def large_kernel_gain(attention: nn.Module, x: Tensor) -> Tensor:
+    """What large-kernel attention multiplies its input by. The module's children are its three convolutions."""
+    local, dilated, projection = attention.children()
+    return layers.project(layers.filter_channels(layers.filter_channels(x, local), dilated), projection)
+
+
 class LargeKernelAttention(nn.Module):
     """`x * conv1x1(depthwise 7x7 at dilation 3(depthwise 5x5(x)))`, as in VAN and CVHSSR."""
 
@@ -12,11 +18,5 @@ class LargeKernelAttention(nn.Module):
         self.conv_spatial = layers.depthwise_layer(channels, 7, dilation=3)
         self.conv1 = nn.Conv2d(channels, channels, 1)
 
-    def gain(self, x: Tensor) -> Tensor:
-        """The factor that `forward` multiplies its input by."""
-        x = layers.filter_channels(x, self.conv0)
-        x = layers.filter_channels(x, self.conv_spatial)
-        return layers.project(x, self.conv1)
-
     def forward(self, x: Tensor) -> Tensor:
-        return self.gain(x) * x
+        return large_kernel_gain(self, x) * x

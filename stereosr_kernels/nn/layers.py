@@ -1,7 +1,9 @@
 """Runs ops with the parameters that ordinary torch layers hold. Those layers' own `forward` is never called."""
 
+import contextlib
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from stereosr_kernels import ops
@@ -13,6 +15,19 @@ Layer = Any
 
 def depthwise_layer(channels: int, size: int, dilation: int = 1) -> nn.Conv2d:
     return nn.Conv2d(channels, channels, size, padding=dilation * (size // 2), dilation=dilation, groups=channels)
+
+
+def unused(module: nn.Module) -> nn.Module:
+    """Tensors that released checkpoints hold but nothing reads. Frozen, they cannot stall distributed training."""
+    return module.requires_grad_(False)
+
+
+def autocasting(x: Tensor) -> bool:
+    return not x.is_meta and torch.is_autocast_enabled(x.device.type)
+
+
+def without_autocast(x: Tensor) -> contextlib.AbstractContextManager[Any]:
+    return torch.autocast(x.device.type, enabled=False) if autocasting(x) else contextlib.nullcontext()
 
 
 def parameters(layer: Layer) -> tuple[Any, Any]:
@@ -27,6 +42,10 @@ def as_norm(layer: Layer | None) -> ops.Norm:
     if layer is None:
         return NO_NORM
     return ops.Norm(*parameters(layer), (layer[0] if isinstance(layer, tuple) else layer).eps)
+
+
+def normalise(x: Tensor, layer: Layer) -> Tensor:
+    return ops.layer_norm2d(x, *parameters(layer), as_norm(layer).eps)
 
 
 def project(x: Tensor, layer: Layer, norm: Layer | None = None, **options: Any) -> Tensor:

@@ -6,9 +6,11 @@ Where the views have their own weights, stack them on the batch axis, left first
 from stereosr_kernels.ops.depthwise import depthwise_conv2d
 from stereosr_kernels.ops.epipolar import epipolar_attention, stacked_epipolar_attention
 from stereosr_kernels.ops.gate import norm_gate
+from stereosr_kernels.ops.mlp import norm_mlp
 from stereosr_kernels.ops.norm import Norm, layer_norm2d
 from stereosr_kernels.ops.pointwise import pointwise_conv2d
 from stereosr_kernels.ops.pooling import box_mean
+from stereosr_kernels.ops.window import window_attention
 
 __all__ = [
     "Norm",
@@ -17,6 +19,8 @@ __all__ = [
     "epipolar_attention",
     "layer_norm2d",
     "norm_gate",
+    "norm_mlp",
     "pointwise_conv2d",
     "stacked_epipolar_attention",
+    "window_attention",
 ]

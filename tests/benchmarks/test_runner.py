@@ -33,6 +33,13 @@ def test_every_case_agrees_with_its_baselines(case, backward):
     assert [(entry.refusal, entry.error < 1e-4) for entry in result.entries] == [(None, True)] * 3
 
 
+@pytest.mark.parametrize("backward", [False, True])
+def test_swinfsr_agrees_with_its_baselines(backward):
+    case = network_case("swinfsr-s", 2, width=12, depth=1, layers=2, heads=2)
+    result = runner.run(case, Setting(Size(1, 7, 16), backward=backward), [PEER["eager"], PEER["sdpa"]], 1, 1e9)
+    assert [(entry.refusal, entry.right) for entry in result.entries] == [(None, True)] * 3
+
+
 def test_only_a_right_peer_can_be_the_best(monkeypatch):
     def scaled(factor):
         return lambda workload: lambda: {name: value * factor for name, value in pytorch.eager(workload)().items()}

@@ -17,6 +17,10 @@ MODULES = {
     "lka_block": lambda: sk.nn.GatedBlock(16, "lka", "simple"),
     "scam": lambda: sk.nn.SCAM(16),
     "cvim": lambda: sk.nn.CVIM(16),
+    "rcam": lambda: sk.nn.RCAM(16),
+    "fourier": lambda: sk.nn.FourierBlock(16),
+    "window_attention": lambda: sk.nn.WindowAttention(16, 2, (5, 7)),
+    "swin": lambda: sk.nn.SwinLayer(16, 2, (5, 7), shifted=True),
 }
 every_module = pytest.mark.parametrize("name", MODULES)
 
@@ -26,7 +30,7 @@ def test_matches_float64(device, name):
     check_module(MODULES[name](), (torch.randn(2, 16, 5, 7),), device)
 
 
-@pytest.mark.parametrize("name", ["chimb", "scam", "cvim"])
+@pytest.mark.parametrize("name", ["chimb", "scam", "cvim", "swin"])
 def test_autocast_keeps_a_float32_residual_stream(device, name):
     module, x = MODULES[name](), torch.randn(2, 16, 5, 7)
     check_module(module, (x,), device, torch.bfloat16, autocast=True)

@@ -74,6 +74,22 @@ def epipolar_inputs(shape):
     return {name: normal(*shape) for name in ("q_left", "q_right", "v_left", "v_right")}
 
 
+def window_inputs(batch, counts, window, heads, head_size, **options):
+    table = normal((2 * window[0] - 1) * (2 * window[1] - 1), heads)
+    qkv = normal(batch, 3 * heads * head_size, counts[0] * window[0], counts[1] * window[1])
+    return {"qkv": qkv, "bias_table": table, "window": window, **options}
+
+
+def mlp_inputs(shape, hidden, normalised=True, views=1, bias=True, residual=True):
+    channels = shape[1]
+    inputs = {"bias": None} | pointwise_inputs(shape, hidden, "norm" if normalised else None, views, ["bias"] * bias)
+    return inputs | {
+        "out_weight": parameter(views, channels, hidden, scale=hidden**-0.5),
+        "out_bias": parameter(views, channels) if bias else None,
+        "residual": normal(*shape) if residual else None,
+    }
+
+
 def _small(shape):
     return {
         "layer_norm": (ops.layer_norm2d, layer_norm_inputs(shape, views=2)),

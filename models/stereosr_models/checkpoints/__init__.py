@@ -30,8 +30,16 @@ def load(source: str | os.PathLike[str], scale: int | None = None, **options: An
     # On the meta device, initialisation takes no memory and draws no random numbers.
     with torch.device("meta"):
         model = from_architecture(architecture | options)
-    _check_fit(path, tensors, model.state_dict())
-    model.load_state_dict({key: _as_weight(path, key, tensor) for key, tensor in tensors.items()}, assign=True)
+    weights, expected = (
+        {key: tensor for key, tensor in state.items() if not key.endswith(model.derived_keys)}
+        for state in (tensors, model.state_dict())
+    )
+    _check_fit(path, weights, expected)
+    weights = {key: _as_weight(path, key, tensor) for key, tensor in weights.items()}
+    try:
+        model.load_state_dict(tensors | weights, assign=True)
+    except RuntimeError as error:
+        raise CheckpointError(f"{path}: {str(error).splitlines()[1].strip()}") from error
     return model.eval()
 
 

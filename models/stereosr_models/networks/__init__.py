@@ -5,10 +5,11 @@ from typing import Any
 
 from stereosr_models.networks.base import Architecture, StereoNetwork
 from stereosr_models.networks.gated import GatedNetwork
+from stereosr_models.networks.swinfsr import SwinFSR
 
 __all__ = ["FAMILIES", "PRESETS", "Architecture", "StereoNetwork", "build", "from_architecture"]
 
-FAMILIES: dict[str, type[StereoNetwork]] = {network.family: network for network in (GatedNetwork,)}
+FAMILIES: dict[str, type[StereoNetwork]] = {network.family: network for network in (GatedNetwork, SwinFSR)}
 
 _CVHSSR = {"family": "gated", "mixing": "both", "feed_forward": "irffn", "cross_view": "cvim"}
 _NAFSSR = {"family": "gated", "mixing": "pool", "feed_forward": "simple", "cross_view": "scam"}
@@ -19,6 +20,9 @@ PRESETS: dict[str, Architecture] = {
     "nafssr-s": {**_NAFSSR, "width": 64, "depth": 32, "stochastic_depth": 0.1},
     "nafssr-b": {**_NAFSSR, "width": 96, "depth": 64, "stochastic_depth": 0.2},
     "nafssr-l": {**_NAFSSR, "width": 128, "depth": 128, "stochastic_depth": 0.3},
+    "swinfsr-s": {"family": "swinfsr", "depth": 4},
+    "swinfsr-b": {"family": "swinfsr", "depth": 6},
+    "swinfsr-l": {"family": "swinfsr", "depth": 12},
 }
 
 

@@ -1,13 +1,13 @@
 """What all networks share: the two calling conventions and the checks of their inputs."""
 
-import contextlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
 from stereosr_kernels.nn.cross_view import stack_views
+from stereosr_kernels.nn.layers import autocasting
 from stereosr_kernels.runtime.checks import check_map
 
 Architecture = dict[str, Any]
@@ -19,13 +19,12 @@ def check_count(name: str, value: int) -> None:
         raise ValueError(f"{name} must be a whole number of at least 1, not {value!r}")
 
 
-def _autocasting(x: Tensor) -> bool:
-    return not x.is_meta and torch.is_autocast_enabled(x.device.type)
-
-
-def without_autocast(x: Tensor) -> contextlib.AbstractContextManager[Any]:
-    """For the first and last convolution, where half precision costs the most PSNR."""
-    return torch.autocast(x.device.type, enabled=False) if _autocasting(x) else contextlib.nullcontext()
+def check_sides(name: str, sides: Sequence[int]) -> tuple[int, int]:
+    if not isinstance(sides, Sequence) or len(sides) != 2:
+        raise ValueError(f"{name} must be (height, width), not {sides!r}")
+    for side in sides:
+        check_count(f"each side of {name}", side)
+    return sides[0], sides[1]
 
 
 class StereoNetwork(nn.Module):
@@ -36,6 +35,8 @@ class StereoNetwork(nn.Module):
     """
 
     family: ClassVar[str]
+    derived_keys: ClassVar[tuple[str, ...]] = ()
+    """Endings of state-dict keys that follow from the architecture, and that a checkpoint may leave out."""
 
     def __init__(self, scale: int) -> None:
         super().__init__()
@@ -77,5 +78,5 @@ class StereoNetwork(nn.Module):
             raise ValueError(f"{name} must have {channels} channels (N x {channels} x H x W), not {tuple(x.shape)}")
         if x.device != weight.device:
             raise ValueError(f"device mismatch: {name} is on {x.device} but the model is on {weight.device}")
-        if x.dtype != weight.dtype and not (_autocasting(x) and torch.float64 not in (x.dtype, weight.dtype)):
+        if x.dtype != weight.dtype and not (autocasting(x) and torch.float64 not in (x.dtype, weight.dtype)):
             raise TypeError(f"dtype mismatch: {name} is {x.dtype} but the model is {weight.dtype}")

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 
 import stereosr_kernels as sk
-from stereosr_models.networks.base import Architecture, StereoNetwork, check_count, without_autocast
+from stereosr_kernels.nn.layers import without_autocast
+from stereosr_models.networks.base import Architecture, StereoNetwork, check_count, check_sides
 from stereosr_models.networks.stochastic_depth import StochasticDepth
 from stereosr_models.networks.tail import shuffle_onto_bilinear
 
@@ -82,11 +83,7 @@ class GatedNetwork(StereoNetwork):
 
     @pool_box.setter
     def pool_box(self, box: Sequence[int] | None) -> None:
-        if box is not None and (not isinstance(box, Sequence) or len(box) != 2):
-            raise ValueError(f"pool_box must be (height, width) or None, not {box!r}")
-        for side in box or ():
-            check_count("each side of pool_box", side)
-        self._pool_box = None if box is None else (box[0], box[1])
+        self._pool_box = None if box is None else check_sides("pool_box", box)
         for module in self.modules():
             if isinstance(module, sk.nn.BoxMean):
                 module.box = self._pool_box
@@ -120,6 +117,7 @@ class GatedNetwork(StereoNetwork):
 
     def enlarge(self, views: Tensor) -> Tensor:
         views = views.contiguous(memory_format=torch.channels_last)
+        # Half precision would cost the most PSNR in the first and the last convolution.
         with without_autocast(views):
             features = self.intro(views)
         features = self.body(features)

@@ -53,9 +53,7 @@ def backward(a: NormGate, grad: Tensor, outputs: list[Tensor], wanted: Collectio
         kernels(__name__, a.x).gate_gradient(grad, gated_grad, a)
     gradients: Gradients = {}
     if any(name.startswith("depthwise_") for name in wanted):
-        projected = a.projection().new_outputs()
-        pointwise.forward(a.projection(), projected)
-        stencil = depthwise.backward(a.stencil(projected.pop()), grad, [], ["weight"])
+        stencil = depthwise.backward(a.stencil(pointwise.evaluate(a.projection())), grad, [], ["weight"])
         gradients = {"depthwise_weight": stencil["weight"], "depthwise_bias": stencil["bias"]}
     if all(name in gradients for name in wanted):
         return gradients

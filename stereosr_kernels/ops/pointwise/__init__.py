@@ -55,6 +55,13 @@ def forward(a: Pointwise, outputs: list[Tensor]) -> None:
     kernels(__name__, a.x).project(outputs[0], a)
 
 
+def evaluate(a: Pointwise) -> Tensor:
+    """The result for packed arguments, for a fusion that recomputes its hidden map."""
+    outputs = a.new_outputs()
+    forward(a, outputs)
+    return outputs[0]
+
+
 def backward(a: Pointwise, grad: Tensor, outputs: list[Tensor], wanted: Collection[str]) -> Gradients:
     gradients: Gradients = {}
     if any(name in wanted for name in ("weight", "bias", "scale")):

@@ -1,4 +1,4 @@
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,8 +16,8 @@ class BoxMean(NamedTuple):
     box_width: int
     dtype: torch.dtype
 
-    def box(self) -> tuple[int, int]:
-        """The box, clipped to the image."""
+    def box(self) -> tuple[Any, Any]:
+        """The box, clipped to the image. Its sides are symbolic under a trace."""
         return torch.sym_min(self.box_height, self.x.shape[2]), torch.sym_min(self.box_width, self.x.shape[3])
 
     def check(self) -> None:

@@ -1,0 +1,113 @@
+// The backward pass of window attention. Each block's weights are rebuilt from the saved log-sums.
+#pragma once
+#include "norm.h"
+#include "window.h"
+
+namespace stereosr::INSTRUCTION_SET {
+
+class WindowBackward {
+ public:
+  struct Arguments {
+    const WindowPlan& plan;
+    const WindowAttentionGradients& a;
+  };
+
+  WindowBackward(const Job&, const Arguments& arguments, Arena& arena)
+      : plan_(arguments.plan),
+        a_(arguments.a),
+        window_(plan_, arena),
+        grads_(arena.take(plan_.tokens * plan_.stride)),
+        outs_(arena.take(plan_.tokens * plan_.stride)),
+        key_sums_(arena.take(plan_.tokens * plan_.stride)),
+        value_sums_(arena.take(plan_.tokens * plan_.stride)),
+        score_grads_(arena.take(plan_.tokens * plan_.block)),
+        agreement_(arena.take(plan_.block)),
+        bias_floats_(a_.table_sums ? plan_.tokens * padded(plan_.tokens) : 0),
+        bias_sums_(arena.take(plan_.a.heads * bias_floats_)) {}
+
+  void run(Index part) {
+    const Index heads = plan_.a.heads;
+    const Range windows = items_of_partial(a_.partials, plan_.windows, part);
+    fill(bias_sums_, heads * bias_floats_, 0);
+    for (Index window = windows.begin; window < windows.end; window++) {
+      window_.locate(window);
+      for (Index head = 0; head < heads; head++) differentiate_head(head);
+    }
+    if (!a_.table_sums) return;
+    float* table = a_.table_sums + part * a_.table_size;
+    fill(table, a_.table_size, 0);
+    for (Index head = 0; head < heads; head++) {
+      const float* sums = bias_sums_ + head * bias_floats_;
+      plan_.for_table_entries(head, [=](Index spread, Index entry) { table[entry] += sums[spread]; });
+    }
+  }
+
+ private:
+  void differentiate_head(Index head) const {
+    const Index tokens = plan_.tokens, stride = plan_.stride, channels = plan_.job.channels;
+    window_.gather_head(head);
+    window_.gather(grads_, a_.grad, channels, head);
+    window_.gather(outs_, plan_.a.out, channels, head);
+    fill(key_sums_, tokens * stride, 0);
+    fill(value_sums_, tokens * stride, 0);
+    const auto into = [&](Index third, Index first, float factor) {
+      return window_.scatter(a_.qkv_grad + third * channels, 3 * channels, head, first, [=](Index) INLINED { return factor; });
+    };
+    for (Index first = 0; first < tokens; first += plan_.block) {
+      const Range block{first, min(first + plan_.block, tokens)};
+      differentiate_scores(head, block);
+      const Right grads = window_.as_right(grads_ + first * stride), queries = window_.as_right(window_.queries + first * stride);
+      multiply_add(by_rows(window_.scores, plan_.block), tokens, grads, block.size(), value_sums_, stride);
+      multiply_add(by_rows(score_grads_, plan_.block), tokens, queries, block.size(), key_sums_, stride);
+      multiply(by_columns(score_grads_, plan_.block), block.size(), window_.as_right(window_.keys), tokens, FromZero{},
+               into(0, first, plan_.a.scale));
+    }
+    const auto key_grad = into(1, 0, plan_.a.scale), value_grad = into(2, 0, 1);
+    for (Index token = 0; token < tokens; token++) {
+      for (Index c = 0; c < stride; c += kLanes) {
+        key_grad(token, c, load(key_sums_ + token * stride + c));
+        value_grad(token, c, load(value_sums_ + token * stride + c));
+      }
+    }
+  }
+
+  // Leaves the weights in the window's scores. A score's gradient is its weight times (gradient . value - agreement),
+  // where a query's agreement is its output times its gradient.
+  void differentiate_scores(Index head, Range block) const {
+    const Index tokens = plan_.tokens, stride = plan_.stride, step = plan_.block;
+    float* weights = window_.scores;
+    window_.score(head, block);
+    for (Index query = 0; query < block.size(); query += kLanes) {
+      const Index first = block.begin + query, count = lanes_at(first, tokens).count;
+      Vec log_sums = splat(kInfinity);
+      for (Index i = 0; i < count; i++) log_sums[i] = plan_.a.log_sums[window_.pixels[first + i] * plan_.a.heads + head];
+      for (Index at = query; at < tokens * step; at += step) store(weights + at, exp2(load(weights + at) - log_sums));
+      const auto product = [&](Index i, Index c, auto) INLINED {
+        return load(outs_ + (first + i) * stride + c) * load(grads_ + (first + i) * stride + c);
+      };
+      store(agreement_ + query, -sum_channels(count, stride, product));
+    }
+    float* bias_sums = bias_floats_ ? bias_sums_ + head * bias_floats_ + block.begin : nullptr;
+    const auto finish = [=, score_grads = score_grads_](Index key, Index query, Vec v) INLINED {
+      v *= load(weights + key * step + query);
+      store(score_grads + key * step + query, v);
+      if (bias_sums) accumulate(bias_sums + key * padded(tokens) + query, v);
+    };
+    multiply(by_rows(window_.values, stride), tokens, window_.transposed(grads_, block), plan_.head_size,
+             From{agreement_, 0}, finish);
+  }
+
+  const WindowPlan& plan_;
+  const WindowAttentionGradients& a_;
+  Window window_;
+  float *grads_, *outs_, *key_sums_, *value_sums_, *score_grads_, *agreement_;
+  Index bias_floats_;
+  float* bias_sums_;
+};
+
+inline void window_attention_gradients(const Job& job, const WindowAttentionGradients& a) {
+  const WindowPlan plan(job, a.forward);
+  run_workers<WindowBackward>(job, WindowBackward::Arguments{plan, a}, a.partials.parts);
+}
+
+}  // namespace stereosr::INSTRUCTION_SET

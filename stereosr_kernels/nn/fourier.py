@@ -1,0 +1,75 @@
+"""SwinFSR's fast Fourier convolution block."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from stereosr_kernels import ops
+from stereosr_kernels.nn import layers
+from stereosr_kernels.runtime.tensors import accumulation_dtype
+
+SLOPE = 0.2
+
+
+def fourier_block(block: Any, x: Tensor, residual: Tensor | None = None) -> Tensor:
+    """The block whose layers `block` holds under their released names."""
+    near_weight, far_weight = block.last_conv.weight.flatten(1).chunk(2, dim=1)
+    near = ops.pointwise_conv2d(block.leftbranch(x) + x, near_weight, block.last_conv.bias, residual=residual)
+    # Two 1x1 convolutions in a row are one, and that one reads the narrow map.
+    far_weight = far_weight @ block.rightbranch.conv3.weight.flatten(1)
+    return ops.pointwise_conv2d(_filter_spectrum(block.rightbranch, x), far_weight, residual=near)
+
+
+def _filter_spectrum(branch: Any, x: Tensor) -> Tensor:
+    narrow = F.leaky_relu_(layers.project(x, branch.conv1[0]), SLOPE)
+    if x.shape[0] == 0:  # FFT libraries refuse an empty batch.
+        return narrow
+    wide = accumulation_dtype(narrow.dtype)
+    spectrum = torch.fft.rfft2(narrow.to(wide), norm="ortho")
+    # The spectrum's mean term grows with the image, past float16's range.
+    with layers.without_autocast(x):
+        parts = torch.cat([spectrum.real, spectrum.imag], dim=1)
+        mixed = ops.pointwise_conv2d(parts, branch.fu.conv_layer[0].weight.to(wide))
+    real, imaginary = F.leaky_relu_(mixed, SLOPE).chunk(2, dim=1)
+    filtered = torch.fft.irfft2(torch.complex(real, imaginary), s=x.shape[2:], norm="ortho")
+    return (narrow + filtered).to(narrow.dtype)
+
+
+def _activated_1x1(inputs: int, outputs: int) -> nn.Sequential:
+    return nn.Sequential(nn.Conv2d(inputs, outputs, 1, bias=False), nn.LeakyReLU(SLOPE))
+
+
+class _Spectral(nn.Module):
+    """Holds the far branch's parameters under their released names."""
+
+    def __init__(self, channels: int, inner: int) -> None:
+        super().__init__()
+        self.conv1 = _activated_1x1(channels, inner)
+        self.fu = nn.ModuleDict({"conv_layer": _activated_1x1(2 * inner, 2 * inner)})
+        self.conv3 = nn.Conv2d(inner, channels, 1, bias=False)
+
+
+class FourierBlock(nn.Module):
+    """A 1x1 convolution over a near branch of two 3x3 convolutions and a far branch that filters the whole spectrum.
+
+    The FFTs run in at least float32, so half precision works at any size.
+    """
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        inner = channels // 4
+        if inner < 1:
+            raise ValueError(f"a Fourier block needs at least 4 channels, not {channels}")
+        self.leftbranch = nn.Sequential(
+            nn.Conv2d(channels, inner, 3, padding=1),
+            nn.LeakyReLU(SLOPE, inplace=True),
+            nn.Conv2d(inner, channels, 3, padding=1),
+        )
+        self.rightbranch = _Spectral(channels, inner)
+        self.last_conv = nn.Conv2d(2 * channels, channels, 1)
+
+    def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
+        """The block's result, plus `residual` if one is given."""
+        return fourier_block(self, x, residual)

@@ -1,0 +1,151 @@
+"""The Swin transformer layer, on N x C x H x W maps."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from stereosr_kernels import ops
+from stereosr_kernels.nn import layers
+from stereosr_kernels.ops.window import reference
+from stereosr_kernels.ops.window.arguments import MASKED
+
+
+class Windows(NamedTuple):
+    """The options of `ops.window_attention`."""
+
+    window: tuple[int, int]
+    roll: tuple[int, int] = (0, 0)
+    mask_shift: tuple[int, int] | None = None
+    table_stride: int | None = None
+    scale: float | None = None
+
+
+def swinfsr_windows(window: tuple[int, int], shifted: bool, textbook: bool) -> Windows:
+    """The released SwinFSR rolls both axes by the vertical shift, and its bias table's rows overlap."""
+    rows, columns = window
+    shift = (rows // 2, columns // 2) if shifted else (0, 0)
+    if textbook:
+        return Windows(window, shift, shift, 2 * columns - 1)
+    if rows > columns:
+        raise ValueError(f"the released bias index needs a window no taller than wide, not {window}; use textbook=True")
+    return Windows(window, (shift[0], shift[0]), shift, rows + columns - 1)
+
+
+def attend(x: Tensor, attention: Any, windows: Windows, norm: Any = None, residual: Tensor | None = None) -> Tensor:
+    """`residual + proj(window_attention(qkv(norm(x))))`, with the parameters that `attention` holds."""
+    qkv = layers.project(x, attention.qkv, norm)
+    attended = ops.window_attention(qkv, attention.relative_position_bias_table, **windows._asdict())
+    return layers.project(attended, attention.proj, residual=residual)
+
+
+def feed_forward(x: Tensor, first: Any, second: Any, norm: Any = None, residual: Tensor | None = None) -> Tensor:
+    """`residual + second(gelu(first(norm(x))))`."""
+    weights = *layers.parameters(first), *layers.parameters(second)
+    return ops.norm_mlp(x, *weights, norm=layers.as_norm(norm), residual=residual)
+
+
+def _linear(inputs: int, outputs: int) -> nn.Linear:
+    layer = nn.Linear(inputs, outputs)
+    nn.init.trunc_normal_(layer.weight, std=0.02)
+    nn.init.zeros_(layer.bias)
+    return layer
+
+
+class WindowAttention(nn.Module):
+    """Self-attention within windows, between its two projections. H and W must be multiples of the window.
+
+    Its state dict has Swin's `relative_position_index`, though the kernels need none.
+    """
+
+    def __init__(self, channels: int, heads: int, window: tuple[int, int] | Windows) -> None:
+        super().__init__()
+        if heads < 1 or channels % heads:
+            raise ValueError(f"{channels} channels do not divide into {heads} heads")
+        self.windows = window if isinstance(window, Windows) else Windows(window)
+        rows, columns = self.windows.window
+        self.relative_position_bias_table = nn.Parameter(torch.empty((2 * rows - 1) * (2 * columns - 1), heads))
+        nn.init.trunc_normal_(self.relative_position_bias_table, std=0.02)
+        self.qkv = _linear(channels, 3 * channels)
+        self.proj = _linear(channels, channels)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return attend(x, self, self.windows)
+
+    def extra_repr(self) -> str:
+        return str(self.windows)
+
+    def _index(self, device: torch.device) -> Tensor:
+        rows, columns = self.windows.window
+        return reference.table_index(rows, columns, self.windows.table_stride or 2 * columns - 1, device)
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        destination[prefix + "relative_position_index"] = self._index(self.relative_position_bias_table.device)
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *rest: Any) -> None:
+        index = state_dict.pop(prefix + "relative_position_index", None)
+        # A checkpoint that was cast to half precision as a whole holds a rounded index.
+        if (
+            index is not None
+            and not index.is_meta
+            and not torch.equal(index, self._index(index.device).to(index.dtype))
+        ):
+            *_, errors = rest
+            errors.append(f"{prefix}relative_position_index belongs to another window or bias index")
+        super()._load_from_state_dict(state_dict, prefix, *rest)
+
+
+class SwinLayer(nn.Module):
+    """`x += attention(norm1(x))`, then `x += mlp(norm2(x))`. H and W must be multiples of the window.
+
+    By default it rolls and indexes its bias as the released SwinFSR does; `textbook` follows Swin itself.
+    `stochastic_depth` drops each branch for each image with that probability. A shifted layer's state dict has the
+    `attn_mask` of a `mask_size` map, as released code expects; masks are ignored when loading.
+    """
+
+    def __init__(
+        self,
+        channels: int,
+        heads: int,
+        window: tuple[int, int],
+        shifted: bool = False,
+        *,
+        mlp_ratio: float = 2.0,
+        stochastic_depth: float = 0.0,
+        textbook: bool = False,
+        mask_size: tuple[int, int] = (30, 90),
+    ) -> None:
+        super().__init__()
+        if not 0 <= stochastic_depth < 1:
+            raise ValueError(f"stochastic_depth must be at least 0 and under 1, not {stochastic_depth!r}")
+        hidden = round(channels * mlp_ratio)
+        self.stochastic_depth, self.mask_size = stochastic_depth, mask_size
+        self.norm1 = nn.LayerNorm(channels)
+        self.attn = WindowAttention(channels, heads, swinfsr_windows(window, shifted, textbook))
+        self.norm2 = nn.LayerNorm(channels)
+        self.mlp = nn.ModuleDict({"fc1": _linear(channels, hidden), "fc2": _linear(hidden, channels)})
+
+    def forward(self, x: Tensor) -> Tensor:
+        mlp = self.mlp["fc1"], self.mlp["fc2"], self.norm2
+        if self.training and self.stochastic_depth > 0:
+            x = self._add_at_random(x, attend(x, self.attn, self.attn.windows, self.norm1))
+            return self._add_at_random(x, feed_forward(x, *mlp))
+        x = attend(x, self.attn, self.attn.windows, self.norm1, residual=x)
+        return feed_forward(x, *mlp, residual=x)
+
+    def _add_at_random(self, x: Tensor, branch: Tensor) -> Tensor:
+        kept = torch.rand(x.shape[0], 1, 1, 1, device=x.device) >= self.stochastic_depth
+        return torch.addcmul(x, branch, kept.to(x.dtype), value=1 / (1 - self.stochastic_depth))
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        (rows, columns), shift, like = self.attn.windows.window, self.attn.windows.mask_shift, self.norm1.weight
+        if shift and any(shift):
+            size = -(-self.mask_size[0] // rows) * rows, -(-self.mask_size[1] // columns) * columns
+            apart = reference.apart(size, (rows, columns), shift, like.device)
+            destination[prefix + "attn_mask"] = torch.where(apart, MASKED, 0).to(like.dtype)
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *rest: Any) -> None:
+        state_dict.pop(prefix + "attn_mask", None)
+        super()._load_from_state_dict(state_dict, prefix, *rest)

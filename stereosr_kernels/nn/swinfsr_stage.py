@@ -1,0 +1,24 @@
+from collections.abc import Iterable
+
+from torch import Tensor, nn
+
+from stereosr_kernels.nn import layers
+from stereosr_kernels.nn.fourier import FourierBlock
+
+
+class SwinFSRStage(nn.Module):
+    """`cross_view(conv1x1(norm(x + fourier(swin_layers(x)))))`, on both views stacked on the batch axis."""
+
+    def __init__(self, channels: int, swin_layers: Iterable[nn.Module], cross_view: nn.Module | None) -> None:
+        super().__init__()
+        self.conv = nn.Conv2d(channels, channels, 1)
+        self.patch_embed = layers.unused(nn.ModuleDict({"norm": nn.LayerNorm(channels)}))
+        self.norm = nn.LayerNorm(channels)
+        group = nn.ModuleDict({"blocks": nn.Sequential(*swin_layers)})
+        self.blk = nn.ModuleDict({"residual_group": group, "conv": FourierBlock(channels)})
+        self.fusion = cross_view or nn.Identity()
+
+    def forward(self, views: Tensor) -> Tensor:
+        views = self.blk["conv"](self.get_submodule("blk.residual_group.blocks")(views), views)
+        # Under autocast this returns the residual stream to the stage's own precision.
+        return self.fusion(layers.project(views, self.conv, self.norm).to(views.dtype))

@@ -1,0 +1,63 @@
+"""A transformer's feed-forward step in one pass: the wide hidden map never reaches memory.
+
+Back ends provide
+    norm_mlp(out, a)
+"""
+
+from collections.abc import Collection
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from stereosr_kernels.ops import pointwise
+from stereosr_kernels.ops.mlp import reference
+from stereosr_kernels.ops.mlp.arguments import NormMlp
+from stereosr_kernels.ops.norm import NO_NORM, Norm
+from stereosr_kernels.runtime.arguments import Gradients
+from stereosr_kernels.runtime.backends import kernels
+from stereosr_kernels.runtime.checks import compute_dtype
+from stereosr_kernels.runtime.definition import Definition
+from stereosr_kernels.runtime.operator import Operator
+from stereosr_kernels.runtime.tensors import Shared, dense, per_view
+
+_CONTRACTION_FIELDS = {"out_weight": "weight", "out_bias": "bias"}
+
+
+def norm_mlp(
+    x: Tensor,
+    weight: Shared,
+    bias: Shared | None,
+    out_weight: Shared,
+    out_bias: Shared | None,
+    *,
+    norm: Norm = NO_NORM,
+    residual: Tensor | None = None,
+) -> Tensor:
+    """`residual + conv1x1(gelu(conv1x1(norm(x))))`, with the exact GELU. `weight` is D x C and `out_weight` C x D."""
+    norm_weights, norm_biases, *layers = per_view(norm.weight, norm.bias, weight, bias, out_weight, out_bias)
+    weights, biases, out_weights, out_biases = layers
+    dtype = compute_dtype(x, *weights)
+    return operator(
+        NormMlp(x, norm_weights, norm_biases, norm.eps, weights, biases, out_weights, out_biases, residual, dtype)
+    )
+
+
+def forward(a: NormMlp, outputs: list[Tensor]) -> None:
+    kernels(__name__, a.x).norm_mlp(outputs[0], a)
+
+
+def backward(a: NormMlp, grad: Tensor, outputs: list[Tensor], wanted: Collection[str]) -> Gradients:
+    hidden = pointwise.evaluate(a.expansion())
+    gradients: Gradients = {}
+    if any(name in wanted for name in _CONTRACTION_FIELDS):
+        found = pointwise.backward(a.contraction(dense(F.gelu(hidden))), grad, [], ["weight"])
+        gradients = {ours: found[theirs] for ours, theirs in _CONTRACTION_FIELDS.items()}
+    if all(name in gradients for name in wanted):
+        return gradients
+    hidden_grad = pointwise.backward(a.contraction(hidden), grad, [], ["x"])["x"]
+    torch.ops.aten.gelu_backward.grad_input(hidden_grad, hidden, grad_input=hidden_grad)
+    return gradients | pointwise.backward(a.expansion(), hidden_grad, [], wanted)
+
+
+operator = Operator(Definition("norm_mlp", NormMlp, reference.norm_mlp, forward, backward))

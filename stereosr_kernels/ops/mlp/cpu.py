@@ -1,0 +1,9 @@
+from torch import Tensor
+
+from stereosr_kernels.ops.mlp.arguments import NormMlp
+from stereosr_kernels.ops.pointwise.cpu import keywords
+from stereosr_kernels.runtime.native import launch_cpu
+
+
+def norm_mlp(out: Tensor, a: NormMlp) -> None:
+    launch_cpu("norm_mlp", a.x.shape, out=out, hidden=a.weight[0].shape[0], **keywords(a.expansion()) | a._asdict())

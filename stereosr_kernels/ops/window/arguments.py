@@ -1,0 +1,56 @@
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from stereosr_kernels.runtime.checks import check_map, check_tensor
+from stereosr_kernels.runtime.tensors import PerView, new_floats, new_map, with_channels
+
+MAX_TOKENS = 1024
+MASKED = -100.0
+"""What Swin adds to the score of two tokens that only the roll brought together."""
+
+
+class WindowAttention(NamedTuple):
+    x: Tensor
+    table: PerView
+    window_height: int
+    window_width: int
+    roll_y: int
+    roll_x: int
+    mask_y: int
+    mask_x: int
+    table_stride: int
+    scale: float
+    dtype: torch.dtype
+
+    def heads(self) -> int:
+        return self.table[0].shape[1]
+
+    def check(self) -> None:
+        check_map("qkv", self.x, self.x)
+        if len(self.table) != 1:
+            raise ValueError("the bias table must be one tensor")
+        table, rows, columns = self.table[0], self.window_height, self.window_width
+        check_tensor("the bias table", table, self.x)
+        if min(rows, columns) < 1 or rows * columns > MAX_TOKENS:
+            raise ValueError(f"a window must hold from 1 to {MAX_TOKENS} pixels, not {rows} x {columns}")
+        _, channels, height, width = self.x.shape
+        if height % rows or width % columns:
+            raise ValueError(f"a {height} x {width} map is not made of whole {rows} x {columns} windows; pad it")
+        needed = (2 * rows - 2) * self.table_stride + 2 * columns - 1
+        if table.dim() != 2 or self.table_stride < 0 or table.shape[0] < needed or table.shape[1] == 0:
+            raise ValueError(
+                f"{rows} x {columns} windows at a table stride of {self.table_stride} need a bias table of "
+                f"at least {needed} rows x heads, not {tuple(table.shape)}"
+            )
+        if channels % (3 * self.heads()):
+            raise ValueError(f"qkv has {channels} channels, which is not 3 x {self.heads()} heads x a head size")
+        for name, (down, across) in (("roll", (self.roll_y, self.roll_x)), ("mask shift", (self.mask_y, self.mask_x))):
+            if not (0 <= down < height and 0 <= across < width):
+                raise ValueError(f"a {name} of ({down}, {across}) does not lie inside a {height} x {width} map")
+
+    def new_outputs(self) -> list[Tensor]:
+        batch, channels, height, width = self.x.shape
+        out = new_map(self.x, self.dtype, with_channels(self.x, channels // 3))
+        return [out, new_floats(self.x, batch, height, width, self.heads())]

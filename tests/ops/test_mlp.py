@@ -1,0 +1,34 @@
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from stereosr_kernels import ops
+from tests.support.accuracy import check_against_float64
+from tests.support.cases import mlp_inputs, precisions, shapes
+
+
+@precisions
+@given(
+    shape=shapes(channels=(5, 48, 70, 180), height=4, width=30),
+    hidden=st.sampled_from([1, 40, 96, 360]),
+    normalised=st.booleans(),
+    views=st.sampled_from([1, 2]),
+    bias=st.booleans(),
+    residual=st.booleans(),
+)
+def test_matches_float64(device, dtype, autocast, shape, hidden, normalised, views, bias, residual):
+    torch.manual_seed(0)
+    inputs = mlp_inputs(shape, hidden, normalised, views, bias, residual)
+    check_against_float64(ops.norm_mlp, inputs, device, dtype, autocast)
+
+
+@pytest.mark.parametrize(("channels", "hidden"), [(180, 360), (384, 1536)])
+def test_swin_widths(device, channels, hidden):
+    check_against_float64(ops.norm_mlp, mlp_inputs((1, channels, 3, 35), hidden), device)
+
+
+def test_gelu_far_from_zero(device):
+    x, identity = torch.linspace(-12, 12, 1600).view(1, 16, 1, 100), torch.eye(16)
+    result = ops.norm_mlp(x.to(device), identity.to(device), None, identity.to(device), None)
+    torch.testing.assert_close(result.cpu().double(), torch.nn.functional.gelu(x.double()), atol=5e-7, rtol=3e-7)
