@@ -3,5 +3,6 @@
 from stereosr_kernels import nn, ops
 from stereosr_kernels.graphs import capture
 from stereosr_kernels.runtime.backends import backend
+from stereosr_kernels.runtime.pool import release_memory
 
-__all__ = ["backend", "capture", "nn", "ops"]
+__all__ = ["backend", "capture", "nn", "ops", "release_memory"]

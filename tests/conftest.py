@@ -1,10 +1,12 @@
+import functools
+
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
 import stereosr_kernels as sk
 from benchmarks.emulation import emulated_gpu
-from stereosr_kernels.runtime import self_check
+from stereosr_kernels.runtime import self_check, tensors
 from stereosr_kernels.runtime.backends import instruction_sets
 from stereosr_kernels.runtime.precision import tf32
 
@@ -22,13 +24,13 @@ def _seeded():
 @pytest.fixture(autouse=True)
 def _poisoned_allocations(monkeypatch):
     """Fills new outputs with NaN, so that an element which a kernel skips cannot pass."""
-    empty = torch.empty
 
-    def poisoned(*args, **kwargs):
-        tensor = empty(*args, **kwargs)
+    def poisoned(allocate, *args, **kwargs):
+        tensor = allocate(*args, **kwargs)
         return tensor.fill_(float("nan")) if type(tensor) is torch.Tensor and tensor.is_floating_point() else tensor
 
-    monkeypatch.setattr("stereosr_kernels.runtime.tensors.empty", poisoned)
+    for name in ("empty", "pooled"):
+        monkeypatch.setattr(tensors, name, functools.partial(poisoned, getattr(tensors, name)))
 
 
 @pytest.fixture(autouse=True)

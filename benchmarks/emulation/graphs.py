@@ -43,6 +43,6 @@ def emulated_graphs() -> Iterator[None]:
     streams = {name: mock.MagicMock() for name in ("Stream", "stream", "current_stream", "device")}
     with (
         mock.patch.multiple(torch.cuda, CUDAGraph=_Graph, graph=lambda graph, **_: graph, **streams),
-        mock.patch("stereosr_kernels.graphs.on_gpu", lambda _: True),
+        mock.patch("stereosr_kernels.graphs.on_gpu", return_value=True),
     ):
         yield

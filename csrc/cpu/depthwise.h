@@ -60,9 +60,11 @@ struct StencilTile {
   }
 };
 
-// Calls body(tile) for all tiles in a range of rows, counted through the whole batch.
+// Calls body(tile) for all tiles in a range of rows, counted through the whole batch. The filter reads `input`, and
+// `aligned` is the map that is touched at the tile itself.
 template <class Body>
-INLINE void for_stencil_tiles(const Job& job, const Stencil& stencil, Range rows, Body body) {
+INLINE void for_stencil_tiles(const Job& job, const Stencil& stencil, Range rows, const float* input,
+                              const float* aligned, Body body) {
   const Index dilation = stencil.dilation, reach = stencil.columns / 2 * dilation, span = kStencilTile * dilation;
   for (Index first = rows.begin, end; first < rows.end; first = end) {
     const Index image = first / job.height;
@@ -70,10 +72,15 @@ INLINE void for_stencil_tiles(const Job& job, const Stencil& stencil, Range rows
     // One sub-grid's rows after another, so that the rows which a filter shares stay in cache.
     for (Index phase = first; phase < min(first + dilation, end); phase++) {
       for (Index row = phase; row < end; row += dilation) {
+        const Index row_floats = job.width * job.channels;
+        Lookahead ahead(ceil_div(job.width, span) * min(dilation, job.width) * ceil_div(job.channels, kLanes));
+        ahead.add(input, (row + (stencil.rows / 2 + 1) * dilation) * row_floats, row_floats);
+        ahead.add(aligned, (row + dilation) * row_floats, row_floats);
         for (Index start = 0; start < job.width; start += span) {
           for (Index x = start; x < min(start + dilation, job.width); x++) {
             const bool inside = x >= reach && x + span - dilation + reach < job.width;
             for (Index c = 0; c < job.channels; c += kLanes) {
+              ahead.step();
               const TilePlace place{image, row - image * job.height, x, c};
               if (inside && c + kLanes <= job.channels) {
                 body(StencilTile<false>{job, stencil, place});
@@ -111,8 +118,8 @@ template <bool Edge>
 
 inline void depthwise(const Job& job, const Depthwise& a) {
   const Filters filters(a.weight, a.bias, 0, job.channels, a.stencil.rows * a.stencil.columns, a.flipped);
-  parallel_ranges(job, job.batch * job.height, 0, [&](Range rows, Arena) {
-    for_stencil_tiles(job, a.stencil, rows, [&](auto tile) INLINED {
+  parallel_ranges(job, job.batch * job.height, 2 * a.stencil.dilation, 0, [&](Range rows, Arena) {
+    for_stencil_tiles(job, a.stencil, rows, a.x, a.out, [&](auto tile) INLINED {
       convolve_tile(tile, a.x, filters.at(view_of_image(job, tile.place.image), tile.place.channel), a.out);
     });
   });
@@ -138,7 +145,7 @@ inline void depthwise_weight_gradients(const Job& job, const DepthwiseWeightGrad
   const Index count = a.stencil.rows * a.stencil.columns + 1, scratch = count * padded(job.channels);
   parallel_for(job, a.partials.views * a.partials.parts, scratch, [&](Index task, Arena arena) {
     fill(arena.base, scratch, 0);
-    for_stencil_tiles(job, a.stencil, items_of_partial(a.partials, job.batch * job.height, task),
+    for_stencil_tiles(job, a.stencil, items_of_partial(a.partials, job.batch * job.height, task), a.x, a.grad,
                       [&](auto tile) INLINED { correlate_tile(tile, a.x, a.grad, arena.base); });
     unpad_rows(a.sums + task * count * job.channels, job.channels, arena.base, count, job.channels);
   });

@@ -7,7 +7,7 @@
 
 namespace stereosr::INSTRUCTION_SET {
 
-constexpr Index kScoreRows = 48, kScoreColumns = 384;
+constexpr Index kScoreRows = 96, kScoreColumns = 384;
 
 // One image row's share of a stacked map with `per_pixel` floats in each pixel.
 template <class T>
@@ -57,12 +57,14 @@ class EpipolarForward {
       right_.reset(columns);
       for (Index i = 0; i < width; i += kScoreRows) {
         const Index rows = min(kScoreRows, width - i), left_start = start + i * channels;
+        Lookahead ahead(tile_count(rows, columns) + tile_count(columns, channels));
+        if (columns == width) expect_next_row(ahead, left_start, rows);
         multiply(by_rows(a_.q_left + left_start, channels), rows, keys, channels, FromZero{},
-                 Into{scores_, score_stride_});
+                 Into{scores_, score_stride_}, &ahead);
         weigh(i, rows, columns);
-        left_.add(i, by_rows(scores_, score_stride_), rows, right_values, columns);
+        left_.add(i, by_rows(scores_, score_stride_), rows, right_values, columns, nullptr);
         const Right left_values = readable(left_values_, a_.v_left + left_start, rows, channels);
-        right_.add(0, by_columns(column_weights_, score_stride_), columns, left_values, rows);
+        right_.add(0, by_columns(column_weights_, score_stride_), columns, left_values, rows, &ahead);
       }
       right_.finish(out.right + j * channels, log_sums.right + j, columns, channels);
     }
@@ -100,18 +102,28 @@ class EpipolarForward {
       store(total + query, load(total + query) * load(decay + query) + weight);
     }
 
-    void add(Index first, Left weights, Index queries, Right values, Index keys) {
+    void add(Index first, Left weights, Index queries, Right values, Index keys, Lookahead* ahead) {
       const From earlier{sums + first * stride, stride};
       const auto decayed = [earlier, factors = decay + first](Index query, Index c)
                                INLINED { return earlier(query, c) * factors[query]; };
-      multiply(weights, queries, values, keys, decayed, Into{sums + first * stride, stride});
+      multiply(weights, queries, values, keys, decayed, Into{sums + first * stride, stride}, ahead);
     }
 
     void finish(float* out, float* log_sums, Index queries, Index channels) const {
       unpad_rows(out, channels, sums, queries, channels, [&](Index query) { return 1 / total[query]; });
-      for_vectors(queries, [&](Index q, auto lanes) { store(log_sums + q, load(highest + q) + log2(load(total + q)), lanes); });
+      for_vectors(queries,
+                  [&](Index q, auto lanes) { store(log_sums + q, load(highest + q) + log2(load(total + q)), lanes); });
     }
   };
+
+  // Only short rows need this: long ones compute far longer than they read.
+  void expect_next_row(Lookahead& ahead, Index start, Index pixels) const {
+    const Index floats = pixels * job_.channels, below = start + job_.width * job_.channels;
+    const float* inputs[] = {a_.q_left, a_.q_right, a_.v_left, a_.v_right};
+    for (const float* input : inputs) ahead.add(input, below, floats);
+    ahead.add(a_.out, start, floats);
+    ahead.add(a_.out, start + pixel_count(job_) * job_.channels, floats);
+  }
 
   // Turns the scores into the rows' weights in place, and writes the columns' weights beside them.
   [[gnu::noinline]] void weigh(Index first_row, Index rows, Index columns) {

@@ -1,6 +1,6 @@
 // The one matrix product: a register tile of broadcast left values times vectors of right values.
 #pragma once
-#include "simd.h"
+#include "lookahead.h"
 
 namespace stereosr::INSTRUCTION_SET {
 
@@ -31,11 +31,18 @@ INLINE Index panel_width(Index columns) {
   return (vectors % 4 != 0 && (vectors % 3 == 0 || vectors % 4 == 1) ? 3 : 4) * kLanes;
 }
 
+// About how many steps a product gives its lookahead.
+INLINE Index tile_count(Index rows, Index columns) {
+  const Index width = panel_width(columns);
+  return ceil_div(rows, tile_rows(width / kLanes)) * ceil_div(columns, width);
+}
+
 template <int Vectors, class Start, class Finish>
 [[gnu::noinline]] void multiply_panel(Left left, Index rows, const float* panel, Index panel_stride, Index depth,
-                                      Index column, Start start, Finish finish) {
+                                      Index column, Start start, Finish finish, Lookahead* ahead) {
   constexpr int Rows = tile_rows(Vectors);
   for (Index row = 0; row < rows; row += Rows) {
+    if (ahead) ahead->step();
     // A short last tile repeats its final row, and drops the repeats.
     const Index last = min(rows - row, Rows) - 1;
     const float* lefts[Rows];
@@ -66,12 +73,13 @@ template <int Vectors, class Start, class Finish>
 
 // Calls finish(row, column, start(row, column) + left x right) for each vector of the product. `depth` is at least 1.
 template <class Start, class Finish>
-INLINE void multiply(Left left, Index rows, Right right, Index depth, Start start, Finish finish) {
+INLINE void multiply(Left left, Index rows, Right right, Index depth, Start start, Finish finish,
+                     Lookahead* ahead = nullptr) {
   const Index width = panel_width(right.columns);
   for (Index column = 0; column < right.columns; column += width) {
     const float* panel = right.data + column * right.column_step;
     const auto run = [&]<int Vectors>() INLINED {
-      multiply_panel<Vectors>(left, rows, panel, right.depth_stride, depth, column, start, finish);
+      multiply_panel<Vectors>(left, rows, panel, right.depth_stride, depth, column, start, finish, ahead);
     };
     switch (ceil_div(min(width, right.columns - column), kLanes)) {
       case 1: run.template operator()<1>(); break;
@@ -99,8 +107,9 @@ struct Into {
   INLINED void operator()(Index row, Index column, Vec v) const { store(data + row * stride + column, v); }
 };
 
-INLINE void multiply_add(Left left, Index rows, Right right, Index depth, float* sums, Index stride) {
-  multiply(left, rows, right, depth, From{sums, stride}, Into{sums, stride});
+INLINE void multiply_add(Left left, Index rows, Right right, Index depth, float* sums, Index stride,
+                         Lookahead* ahead = nullptr) {
+  multiply(left, rows, right, depth, From{sums, stride}, Into{sums, stride}, ahead);
 }
 
 // Storage for a right operand that keeps each panel contiguous.

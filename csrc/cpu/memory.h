@@ -1,5 +1,4 @@
 #pragma once
-#include <cstddef>
 #include <cstdint>
 
 namespace stereosr {
@@ -13,8 +12,5 @@ class Buffer {
 
   float* const data;
 };
-
-// Asks for huge pages behind a large fresh allocation: faulting in small ones can cost more than the kernel itself.
-void prefer_huge_pages(void* start, size_t bytes);
 
 }  // namespace stereosr

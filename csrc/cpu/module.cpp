@@ -7,7 +7,6 @@
 
 #include "call.h"
 #include "kernels.h"
-#include "memory.h"
 
 namespace py = pybind11;
 using namespace stereosr;
@@ -58,7 +57,8 @@ Stencil stencil(Call c) { return {c["rows"], c["columns"], c["dilation"]}; }
 Epipolar epipolar(Call c) { return {c["q_left"], c["q_right"], c["v_left"], c["v_right"], c["out"], c["log_sums"]}; }
 
 WindowAttention window_attention(Call c) {
-  const Offset window{c["window_height"], c["window_width"]}, roll{c["roll_y"], c["roll_x"]}, mask{c["mask_y"], c["mask_x"]};
+  const Offset window{c["window_height"], c["window_width"]}, roll{c["roll_y"], c["roll_x"]},
+      mask{c["mask_y"], c["mask_x"]};
   return {c["x"], c["table"], c["heads"], c["table_stride"], window, roll, mask, c["scale"], c["out"], c["log_sums"]};
 }
 
@@ -70,8 +70,6 @@ PYBIND11_MODULE(_cpu, m) {
     for (const Build& build : builds) names.push_back(build.first);
     return names;
   });
-  m.def("prefer_huge_pages",
-        [](uintptr_t start, size_t bytes) { prefer_huge_pages(reinterpret_cast<void*>(start), bytes); });
 
   define(m, "layer_norm", &Kernels::layer_norm, [](Call c) { return LayerNorm{c["x"], norm(c), c["out"]}; });
   define(m, "layer_norm_gradients", &Kernels::layer_norm_gradients,
@@ -100,10 +98,12 @@ PYBIND11_MODULE(_cpu, m) {
   define(m, "epipolar_gradients", &Kernels::epipolar_gradients,
          [](Call c) { return EpipolarGradients{epipolar(c), c["grad"], c["query_grad"], c["value_grad"]}; });
   define(m, "norm_mlp", &Kernels::norm_mlp, [](Call c) {
-    return NormMlp{source(c), c["weight"], c["bias"], c["out_weight"], c["out_bias"], c["hidden"], c["residual"], c["out"]};
+    return NormMlp{source(c),     c["weight"], c["bias"],     c["out_weight"],
+                   c["out_bias"], c["hidden"], c["residual"], c["out"]};
   });
   define(m, "window_attention", &Kernels::window_attention, window_attention);
   define(m, "window_attention_gradients", &Kernels::window_attention_gradients, [](Call c) {
-    return WindowAttentionGradients{window_attention(c), c["grad"], partials(c), c["table_size"], c["x_grad"], c["sums"]};
+    return WindowAttentionGradients{window_attention(c), c["grad"],   partials(c),
+                                    c["table_size"],     c["x_grad"], c["sums"]};
   });
 }

@@ -59,7 +59,7 @@ INLINE void for_pixel_groups(Index pixels, Body body) {
 
 inline void layer_norm(const Job& job, const LayerNorm& a) {
   const Index channels = job.channels;
-  parallel_ranges(job, pixel_count(job), 0, [&](Range pixels, Arena) {
+  parallel_ranges(job, pixel_count(job), 4 * kLanes, 0, [&](Range pixels, Arena) {
     for_runs(job, pixels, pixels.size(), [&](Range run, int view) {
       normalise(a.out + run.begin * channels, channels, a.x + run.begin * channels, run.size(), channels, a.norm, view);
     });

@@ -14,8 +14,8 @@ class NormGateKernel {
         gated_(a.gate != Gate::none),
         half_(gated_ ? a.hidden / 2 : a.hidden),
         stride_((gated_ ? 2 : 1) * padded(half_)),
-        strips_(ceil_div(job.width, kWidestStrip)),
-        strip_width_(ceil_div(ceil_div(job.width, strips_) + 2, kTile) * kTile - 2),
+        strip_width_(ceil_div(ceil_div(job.width, ceil_div(job.width, kWidestStrip)) + 2, kTile) * kTile - 2),
+        strips_(ceil_div(job.width, strip_width_)),
         first_(job, {a.weight, a.bias, {}, job.channels, half_}),
         second_(job, {a.weight, a.bias, {}, job.channels, gated_ ? half_ : 1, gated_ ? half_ : 0}),
         first_filters_(a.depthwise_weight, a.depthwise_bias, 0, half_, 9),
@@ -25,19 +25,25 @@ class NormGateKernel {
     const Index longest = (a_.depthwise_weight.left ? strip_width_ + 2 : run_length(job_.channels, a_.hidden)) + kTile;
     const Index inputs = longest * padded(job_.channels), row = longest * stride_;
     if (a_.depthwise_weight.left) {
-      parallel_ranges(job_, job_.batch * job_.height, inputs + 3 * row, [&](Range rows, Arena arena) {
-        fill(arena.base + inputs, 3 * row, 0);
-        filter_rows(rows, arena.base, arena.base + inputs, row);
-      });
-    } else {
-      parallel_ranges(job_, pixel_count(job_), inputs + row, [&](Range pixels, Arena arena) {
-        fill(arena.base + inputs, row, 0);
-        for_runs(job_, pixels, longest - kTile, [&](Range run, int view) {
-          float* hidden = arena.base + inputs;
-          project(run, view, arena.base, hidden);
-          finish_run<false>(run, view, {nullptr, hidden, nullptr});
+      on_each_thread(job_, job_.batch * strips_ * job_.height, 1, inputs + 3 * row, [&](auto deal, Arena arena) {
+        Ring ring{arena.base + inputs, row};
+        fill(ring.data, 3 * row, 0);
+        deal([&](Range tasks) {
+          for (Index task = tasks.begin; task < tasks.end; task++) filter_row(task, arena.base, ring);
         });
       });
+    } else {
+      on_each_thread(job_, pixel_count(job_), run_grain(job_, longest - kTile), inputs + row,
+                     [&](auto deal, Arena arena) {
+                       float* hidden = arena.base + inputs;
+                       fill(hidden, row, 0);
+                       deal([&](Range pixels) {
+                         for_runs(job_, pixels, longest - kTile, [&](Range run, int view) {
+                           project(run, view, arena.base, hidden, run.size(), 0);
+                           finish_run<false>(run, view, {nullptr, hidden, nullptr});
+                         });
+                       });
+                     });
     }
   }
 
@@ -51,42 +57,51 @@ class NormGateKernel {
     const float *above, *middle, *below;
   };
 
-  void project(Range pixels, int view, float* scratch, float* hidden) const {
-    const Index longest = run_length(job_.channels, a_.hidden);
+  // The hidden rows around the last output row of a thread.
+  struct Ring {
+    float* data;
+    Index row_floats;
+    Index next_task = -1;
+
+    float* slot(Index y) const { return data + (y + 1) % 3 * row_floats; }
+  };
+
+  // Meanwhile it fetches the input `next` pixels on, and the output that is written after it, `behind` pixels back.
+  void project(Range pixels, int view, float* scratch, float* hidden, Index next, Index behind) const {
+    const Index longest = run_length(job_.channels, a_.hidden), out_channels = a_.grad ? a_.hidden : half_;
     for (Index done = 0; done < pixels.size(); done += longest) {
       const Range run{pixels.begin + done, min(pixels.begin + done + longest, pixels.end)};
+      Lookahead ahead(tile_count(run.size(), half_) * (gated_ ? 2 : 1));
+      expect_source(ahead, job_, a_.source, run.begin + next, run.size());
+      ahead.add(a_.out, (run.begin - behind) * out_channels, run.size() * out_channels);
+      ahead.add(a_.grad, (run.begin - behind) * half_, run.size() * half_);
       const Left x = read_source(job_, a_.source, run, view, scratch);
-      first_.apply(x, run.size(), view, Into{hidden + done * stride_, stride_});
-      if (gated_) second_.apply(x, run.size(), view, Into{hidden + done * stride_ + padded(half_), stride_});
+      first_.apply(x, run.size(), view, Into{hidden + done * stride_, stride_}, &ahead);
+      if (gated_) second_.apply(x, run.size(), view, Into{hidden + done * stride_ + padded(half_), stride_}, &ahead);
     }
   }
 
-  void filter_rows(Range rows, float* scratch, float* ring, Index row_floats) const {
-    for (Index first = rows.begin, end; first < rows.end; first = end) {
-      const Index image = first / job_.height, top = image * job_.height, bottom = top + job_.height;
-      const int view = view_of_image(job_, image);
-      end = min(bottom, rows.end);
-      const auto slot = [&](Index row) { return ring + (row + 1) % 3 * row_floats; };
-      for (Index left = 0; left < job_.width; left += strip_width_) {
-        const Index right = min(left + strip_width_, job_.width), from = max(left - 1, 0),
-                    to = min(right + 1, job_.width);
-        for (Index row = first - 1; row <= end; row++) {
-          // Outside the image the hidden map is zero, not the projection's bias.
-          float* hidden = slot(row);
-          if (row < top || row >= bottom) {
-            fill(hidden, (right - left + 2) * stride_, 0);
-          } else {
-            fill(hidden, stride_, 0);
-            fill(hidden + (right - left + 1) * stride_, stride_, 0);
-            project({row * job_.width + from, row * job_.width + to}, view, scratch,
-                    hidden + (from - left + 1) * stride_);
-          }
-          if (row <= first) continue;
-          const Index start = (row - 1) * job_.width;
-          finish_run<true>({start + left, start + right}, view, {slot(row - 2), slot(row - 1), hidden});
-        }
+  // One row of one strip. Tasks count down each strip in turn, so the next one needs only one new hidden row.
+  void filter_row(Index task, float* scratch, Ring& ring) const {
+    const Index width = job_.width, y = task % job_.height, image = task / job_.height / strips_;
+    const Index left = task / job_.height % strips_ * strip_width_, right = min(left + strip_width_, width);
+    const Index from = max(left - 1, 0), to = min(right + 1, width);
+    const int view = view_of_image(job_, image);
+    for (Index row = y > 0 && task == ring.next_task ? y + 1 : y - 1; row <= y + 1; row++) {
+      // Outside the image the hidden map is zero, not the projection's bias.
+      float* hidden = ring.slot(row);
+      if (row < 0 || row >= job_.height) {
+        fill(hidden, (right - left + 2) * stride_, 0);
+      } else {
+        const Index start = (image * job_.height + row) * width;
+        fill(hidden, stride_, 0);
+        fill(hidden + (right - left + 1) * stride_, stride_, 0);
+        project({start + from, start + to}, view, scratch, hidden + (from - left + 1) * stride_, width, width);
       }
     }
+    ring.next_task = task + 1;
+    const Index start = (image * job_.height + y) * width;
+    finish_run<true>({start + left, start + right}, view, {ring.slot(y - 1), ring.slot(y), ring.slot(y + 1)});
   }
 
   template <bool Filtered>
@@ -144,7 +159,7 @@ class NormGateKernel {
   const Job& job_;
   const NormGate& a_;
   bool gated_;
-  Index half_, stride_, strips_, strip_width_;
+  Index half_, stride_, strip_width_, strips_;
   Projection first_, second_;
   Filters first_filters_, second_filters_;
 };

@@ -2,8 +2,8 @@
 #pragma once
 #include <omp.h>
 
+#include "lookahead.h"
 #include "memory.h"
-#include "simd.h"
 
 namespace stereosr::INSTRUCTION_SET {
 
@@ -25,29 +25,71 @@ struct Arena {
 
   float* take(Index floats) {
     float* region = base ? base + used : nullptr;
-    used += ceil_div(floats, 16) * 16;
+    used += ceil_div(floats, kLineFloats) * kLineFloats;
     return region;
   }
 };
 
-// Calls body(range, arena) once on each thread, with its share of `count` items and `scratch` floats of its own.
+// Hands out `count` items in pieces. Each thread works through its own stretch in order, which keeps its data in its
+// cache from one kernel to the next, and then helps the others, since cores are seldom equally fast.
+class Dealer {
+ public:
+  Dealer(Index count, int threads, Index grain)
+      : count_(count),
+        threads_(threads),
+        size_(ceil_div(ceil_div(count, threads * kPieces), grain) * grain),
+        taken_(threads * kLineFloats) {
+    for (int thread = 0; thread < threads; thread++) *taken(thread) = 0;
+  }
+
+  template <class Body>
+  void deal(int thread, Body body) const {
+    for (int turn = 0; turn < threads_; turn++) {
+      const int owner = (thread + turn) % threads_;
+      const Range stretch = piece(count_, threads_, owner);
+      for (Index begin;
+           (begin = stretch.begin + __atomic_fetch_add(taken(owner), size_, __ATOMIC_RELAXED)) < stretch.end;) {
+        body(Range{begin, min(begin + size_, stretch.end)});
+      }
+    }
+  }
+
+ private:
+  static constexpr Index kPieces = 32;
+  Index* taken(int thread) const { return reinterpret_cast<Index*>(taken_.data + thread * kLineFloats); }
+
+  Index count_;
+  int threads_;
+  Index size_;
+  Buffer taken_;
+};
+
+// Calls body(deal, arena) once on each thread, where deal(f) calls f(range) for that thread's pieces of the items.
 template <class Body>
-void parallel_ranges(const Job& job, Index count, Index scratch, Body body) {
-  const int threads = clamp(count, 1, job.threads);
-  scratch = ceil_div(scratch, 16) * 16;
+void on_each_thread(const Job& job, Index count, Index grain, Index scratch, Body body) {
+  const int threads = clamp(ceil_div(count, grain), 1, job.threads);
+  scratch = ceil_div(scratch, kLineFloats) * kLineFloats;
   const Buffer memory(threads * scratch);
+  const Dealer dealer(count, threads, grain);
 #pragma omp parallel num_threads(job.threads) if (threads > 1)
   {
     // The whole pool starts even for little work, because resizing it costs more than waking it.
-    const int thread = omp_get_thread_num(), workers = min(threads, omp_get_num_threads());
-    if (thread < workers) body(piece(count, workers, thread), Arena{memory.data + thread * scratch});
+    const int thread = omp_get_thread_num();
+    if (thread < threads) body([&](auto work) { dealer.deal(thread, work); }, Arena{memory.data + thread * scratch});
   }
+}
+
+// Calls body(range, arena) for pieces of `count` items, in multiples of `grain`, with `scratch` floats for each thread.
+template <class Body>
+void parallel_ranges(const Job& job, Index count, Index grain, Index scratch, Body body) {
+  on_each_thread(job, count, grain, scratch,
+                 [&](auto deal, Arena arena) { deal([&](Range range) { body(range, arena); }); });
 }
 
 // Calls body(task, arena) for each task.
 template <class Body>
 void parallel_for(const Job& job, Index tasks, Index scratch, Body body) {
-  parallel_ranges(job, tasks, scratch, [&](Range range, Arena arena) {
+  parallel_ranges(job, tasks, 1, scratch, [&](Range range, Arena arena) {
     for (Index task = range.begin; task < range.end; task++) body(task, arena);
   });
 }
@@ -57,9 +99,11 @@ template <class Worker, class Arguments>
 void run_workers(const Job& job, const Arguments& arguments, Index tasks) {
   Arena sizing;
   Worker(job, arguments, sizing);
-  parallel_ranges(job, tasks, sizing.used, [&](Range range, Arena arena) {
+  on_each_thread(job, tasks, 1, sizing.used, [&](auto deal, Arena arena) {
     Worker worker(job, arguments, arena);
-    for (Index task = range.begin; task < range.end; task++) worker.run(task);
+    deal([&](Range range) {
+      for (Index task = range.begin; task < range.end; task++) worker.run(task);
+    });
   });
 }
 

@@ -7,12 +7,17 @@ namespace stereosr::INSTRUCTION_SET {
 inline void pointwise(const Job& job, const Pointwise& a) {
   const Projection projection(job, {a.weight, a.bias, a.scale, job.channels, a.outputs, 0, a.transposed});
   const Index longest = run_length(job.channels, a.outputs);
-  parallel_ranges(job, pixel_count(job), longest * padded(job.channels), [&](Range pixels, Arena arena) {
-    for_runs(job, pixels, longest, [&](Range run, int view) {
-      const IntoMap finish(a.out, a.residual, run.begin, a.outputs);
-      projection.apply(read_source(job, a.source, run, view, arena.base), run.size(), view, finish);
-    });
-  });
+  parallel_ranges(
+      job, pixel_count(job), run_grain(job, longest), longest * padded(job.channels), [&](Range pixels, Arena arena) {
+        for_runs(job, pixels, longest, [&](Range run, int view) {
+          const IntoMap finish(a.out, a.residual, run.begin, a.outputs);
+          Lookahead ahead(tile_count(run.size(), a.outputs));
+          expect_source(ahead, job, a.source, run.end, run.size());
+          ahead.add(a.residual, run.end * a.outputs, run.size() * a.outputs);
+          ahead.add(a.out, run.end * a.outputs, run.size() * a.outputs);
+          projection.apply(read_source(job, a.source, run, view, arena.base), run.size(), view, finish, &ahead);
+        });
+      });
 }
 
 inline void pointwise_weight_gradients(const Job& job, const PointwiseWeightGradients& a) {
@@ -35,7 +40,10 @@ inline void pointwise_weight_gradients(const Job& job, const PointwiseWeightGrad
         for (Index p = 0; p < run.size(); p++) sum += load(grad + p * a.outputs + o, lanes);
         accumulate(sums + o, sum);
       });
-      multiply_add(by_columns(grad, a.outputs), outputs.size(), right, run.size(), products, stride);
+      Lookahead ahead(tile_count(outputs.size(), channels));
+      expect_source(ahead, job, a.source, run.end, run.size());
+      if (blocks == 1) ahead.add(a.grad, run.end * a.outputs, run.size() * a.outputs);
+      multiply_add(by_columns(grad, a.outputs), outputs.size(), right, run.size(), products, stride, &ahead);
     });
     const Index first = partial * a.outputs + outputs.begin;
     unpad_rows(a.products + first * channels, channels, products, outputs.size(), channels);
@@ -44,7 +52,7 @@ inline void pointwise_weight_gradients(const Job& job, const PointwiseWeightGrad
 }
 
 inline void gain_gradients(const Job& job, const GainGradients& a) {
-  parallel_ranges(job, pixel_count(job), 0, [&](Range pixels, Arena) {
+  parallel_ranges(job, pixel_count(job), 64, 0, [&](Range pixels, Arena) {
     for_gains(job, a.source, pixels, [a, channels = job.channels](Index pixel, Index c, auto lanes, Vec gain) INLINED {
       const Index at = pixel * channels + c;
       const Vec grad = load(a.grad + at, lanes);

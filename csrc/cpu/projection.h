@@ -45,6 +45,12 @@ inline Left read_source(const Job& job, const Source& source, Range pixels, int 
   return by_rows(scratch, stride);
 }
 
+// Notes the source's maps for a run of pixels as needed soon.
+INLINE void expect_source(Lookahead& ahead, const Job& job, const Source& source, Index first, Index pixels) {
+  ahead.add(source.x, first * job.channels, pixels * job.channels);
+  ahead.add(source.gain, first * job.channels, pixels * job.channels);
+}
+
 // Weights in panels and a padded bias, for each view, with the scale folded in. Packing anew on each call costs little,
 // and cannot go stale.
 class Projection {
@@ -70,8 +76,8 @@ class Projection {
 
   // Calls finish(pixel, output, vector) with bias + x weight.
   template <class Finish>
-  INLINED void apply(Left x, Index pixels, int view, Finish finish) const {
-    multiply(x, pixels, panels(view), layer_.inputs, From{bias(view), 0}, finish);
+  INLINED void apply(Left x, Index pixels, int view, Finish finish, Lookahead* ahead = nullptr) const {
+    multiply(x, pixels, panels(view), layer_.inputs, From{bias(view), 0}, finish, ahead);
   }
 
  private:
@@ -110,7 +116,9 @@ struct IntoMap {
   Index channels;
 
   IntoMap(float* map, const float* residual_map, Index first_pixel, Index channels)
-      : out(map + first_pixel * channels), residual(residual_map ? residual_map + first_pixel * channels : nullptr), channels(channels) {}
+      : out(map + first_pixel * channels),
+        residual(residual_map ? residual_map + first_pixel * channels : nullptr),
+        channels(channels) {}
 
   INLINED void operator()(Index pixel, Index c, Vec v) const {
     const Index at = pixel * channels + c;
@@ -126,5 +134,10 @@ struct IntoMap {
 
 // Pixels to project at once: few while the weights fit in L1, else enough to repay streaming them in.
 INLINE Index run_length(Index inputs, Index outputs) { return inputs * outputs <= 8192 ? 48 : 96; }
+
+// Whole runs for each thread, unless that would leave some threads with none.
+INLINE Index run_grain(const Job& job, Index longest) {
+  return min(longest, ceil_div(pixel_count(job), 8 * job.threads) * 8);
+}
 
 }  // namespace stereosr::INSTRUCTION_SET

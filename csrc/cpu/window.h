@@ -67,7 +67,8 @@ class Window {
     const Job& job = plan_.job;
     const WindowAttention& a = plan_.a;
     const Index across = job.width / a.window.x, down = job.height / a.window.y;
-    const Index image = window / across / down, top = window / across % down * a.window.y, left = window % across * a.window.x;
+    const Index image = window / across / down, top = window / across % down * a.window.y,
+                left = window % across * a.window.x;
     fill(groups_, padded(plan_.tokens), 0);
     for (Index y = top, token = 0; y < top + a.window.y; y++) {
       const Index row = image * job.height + (y + a.roll.y) % job.height;
@@ -98,9 +99,8 @@ class Window {
   template <class Factor>
   auto scatter(float* map, Index pixel_stride, Index head, Index first, Factor factor) const {
     const Index size = plan_.head_size;
-    return [=, channel = map + head * size, pixel = pixels + first](Index token, Index c, Vec v) INLINED {
-      store(channel + pixel[token] * pixel_stride + c, v * factor(token), lanes_at(c, size));
-    };
+    return [=, channel = map + head * size, pixel = pixels + first](Index token, Index c, Vec v)
+               INLINED { store(channel + pixel[token] * pixel_stride + c, v * factor(token), lanes_at(c, size)); };
   }
 
   // A block of gathered rows as the right operand of a product over the head's channels.
@@ -143,7 +143,8 @@ class WindowForward {
       for (Index first = 0; first < plan_.tokens; first += plan_.block) {
         const Range block{first, min(first + plan_.block, plan_.tokens)};
         window_.score(head, block);
-        for (Index query = 0; query < block.size(); query += kLanes) weigh(query);
+        for (Index query = 0; query < block.size(); query += kLanes)
+          weigh(query, head * padded(plan_.tokens) + first + query);
         const auto share = [shares = shares_](Index query) INLINED { return shares[query]; };
         multiply(by_columns(window_.scores, plan_.block), block.size(), window_.as_right(window_.values), plan_.tokens,
                  FromZero{}, window_.scatter(a.out, plan_.job.channels, head, first, share));
@@ -156,7 +157,8 @@ class WindowForward {
 
  private:
   // Turns a vector of queries' scores into weights that lack only their share.
-  void weigh(Index query) const {
+  // Meanwhile it fetches a share of the window to the right, by `progress` through this one's heads and queries.
+  void weigh(Index query, Index progress) const {
     float* scores = window_.scores + query;
     const Index step = plan_.block, end = plan_.tokens * step;
     Vec highest = splat(-kInfinity), other = load(scores + end - step), total{};
@@ -165,7 +167,12 @@ class WindowForward {
       other = max(other, load(scores + at + step));
     }
     highest = max(highest, other);
-    for (Index at = 0; at < end; at += step) {
+    const Index channels = 3 * plan_.job.channels, steps = plan_.a.heads * padded(plan_.tokens) / kLanes;
+    const Index share = ceil_div(channels, steps * kLineFloats) * kLineFloats, from = progress / kLanes * share;
+    const float* next = plan_.a.qkv + plan_.a.window.x * channels;
+    for (Index at = 0, key = 0; at < end; at += step, key++) {
+      for (Index c = from; c < min(from + share, channels); c += kLineFloats)
+        prefetch(next + window_.pixels[key] * channels + c);
       const Vec weight = exp2(load(scores + at) - highest);
       store(scores + at, weight);
       total += weight;

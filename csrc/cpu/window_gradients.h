@@ -51,12 +51,14 @@ class WindowBackward {
     fill(key_sums_, tokens * stride, 0);
     fill(value_sums_, tokens * stride, 0);
     const auto into = [&](Index third, Index first, float factor) {
-      return window_.scatter(a_.qkv_grad + third * channels, 3 * channels, head, first, [=](Index) INLINED { return factor; });
+      return window_.scatter(a_.qkv_grad + third * channels, 3 * channels, head, first,
+                             [=](Index) INLINED { return factor; });
     };
     for (Index first = 0; first < tokens; first += plan_.block) {
       const Range block{first, min(first + plan_.block, tokens)};
       differentiate_scores(head, block);
-      const Right grads = window_.as_right(grads_ + first * stride), queries = window_.as_right(window_.queries + first * stride);
+      const Right grads = window_.as_right(grads_ + first * stride),
+                  queries = window_.as_right(window_.queries + first * stride);
       multiply_add(by_rows(window_.scores, plan_.block), tokens, grads, block.size(), value_sums_, stride);
       multiply_add(by_rows(score_grads_, plan_.block), tokens, queries, block.size(), key_sums_, stride);
       multiply(by_columns(score_grads_, plan_.block), block.size(), window_.as_right(window_.keys), tokens, FromZero{},
@@ -80,7 +82,8 @@ class WindowBackward {
     for (Index query = 0; query < block.size(); query += kLanes) {
       const Index first = block.begin + query, count = lanes_at(first, tokens).count;
       Vec log_sums = splat(kInfinity);
-      for (Index i = 0; i < count; i++) log_sums[i] = plan_.a.log_sums[window_.pixels[first + i] * plan_.a.heads + head];
+      for (Index i = 0; i < count; i++)
+        log_sums[i] = plan_.a.log_sums[window_.pixels[first + i] * plan_.a.heads + head];
       for (Index at = query; at < tokens * step; at += step) store(weights + at, exp2(load(weights + at) - log_sums));
       const auto product = [&](Index i, Index c, auto) INLINED {
         return load(outs_ + (first + i) * stride + c) * load(grads_ + (first + i) * stride + c);

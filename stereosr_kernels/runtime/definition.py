@@ -71,6 +71,14 @@ def _needs_widening(arguments: A) -> bool:
     )
 
 
+def is_ready_for_cpu(arguments: A) -> bool:
+    """Whether the CPU kernels can take these checked arguments exactly as they are."""
+    if on_gpu(arguments.x) or arguments.x.shape[0] == 0 or _needs_widening(arguments):
+        return False
+    pairs = zip(arguments, packed(arguments), strict=True)
+    return all(a is b for given, made in pairs for a, b in zip(tensors_in(given), tensors_in(made), strict=True))
+
+
 def gradient_layout(arguments: A, name: str) -> tuple[tuple[int, ...], torch.dtype, torch.memory_format]:
     """Shape, dtype and layout of one field's gradient, with its views joined on the first axis."""
     value = getattr(arguments, name)

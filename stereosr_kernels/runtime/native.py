@@ -39,14 +39,10 @@ def addresses(arguments: dict[str, Any], device: torch.device, dtypes: tuple[tor
 
 
 _CPU = torch.device("cpu")
-_FRESH_PAGES = 4 << 20  # outputs of this many bytes often come straight from the operating system
 
 
 def launch_cpu(kernel: str, shape: tuple[int, ...], **arguments: Any) -> None:
     """Runs a CPU kernel over an input map of the given shape, on torch's threads."""
-    out = arguments.get("out")
-    if out is not None and out.nbytes >= _FRESH_PAGES:
-        cpu_module().prefer_huge_pages(out.data_ptr(), out.nbytes)
     getattr(cpu_module(), kernel)(
         instruction_set=instruction_set(),
         threads=torch.get_num_threads(),

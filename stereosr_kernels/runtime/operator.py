@@ -2,17 +2,18 @@
 
 import functools
 import sys
+from collections.abc import Callable, Hashable
 from typing import Any, Generic, get_type_hints
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from stereosr_kernels.runtime import self_check
 from stereosr_kernels.runtime.arguments import A, Gradients, convert, tensors_in
 from stereosr_kernels.runtime.backends import on_gpu, reason_for_reference
 from stereosr_kernels.runtime.checks import check_map
-from stereosr_kernels.runtime.definition import Definition, gradient_layout
+from stereosr_kernels.runtime.definition import Definition, gradient_layout, is_ready_for_cpu
+from stereosr_kernels.runtime.routing import is_observed, needs_plain_torch, plain_signature
 from stereosr_kernels.runtime.tensors import PerView
 
 _LIBRARY = torch.library.Library("stereosr", "DEF")
@@ -26,16 +27,7 @@ _SCHEMA_TYPES: dict[Any, str] = {
     str: "str",
     torch.dtype: "ScalarType",
 }
-
-
-def _needs_plain_torch() -> bool:
-    """Exporters, function transforms and forward-mode derivatives cannot see into an opaque operator."""
-    return (
-        torch.compiler.is_exporting()
-        or torch.jit.is_tracing()
-        or torch._C._are_functorch_transforms_active()
-        or forward_ad._current_level >= 0
-    )
+_MOST_SIGNATURES = 256
 
 
 class Operator(Generic[A]):
@@ -43,6 +35,8 @@ class Operator(Generic[A]):
 
     def __init__(self, definition: Definition[A]) -> None:
         self.definition = definition
+        self._ready: set[Hashable] = set()
+        self._run_directly = _untraced(self._direct)
         name = definition.name
         hints = get_type_hints(definition.arguments)
         fields = ", ".join(f"{_SCHEMA_TYPES[kind]} {field}" for field, kind in hints.items())
@@ -52,10 +46,25 @@ class Operator(Generic[A]):
         torch.library.register_autograd(self.forward_op, self._differentiate, setup_context=self._save, lib=_LIBRARY)
 
     def __call__(self, arguments: A) -> Tensor:
-        if reason_for_reference(arguments.x.device, arguments.dtype) or _needs_plain_torch():
+        if reason_for_reference(arguments.x.device, arguments.dtype) or needs_plain_torch():
             arguments.check()
             return self.definition.reference(arguments)
-        return self.forward_op(*arguments)[0]
+        if is_observed() or (signature := plain_signature(arguments)) is None:
+            return self.forward_op(*arguments)[0]
+        return self._run_directly(arguments, signature)
+
+    def _direct(self, arguments: A, signature: Hashable) -> Tensor:
+        """Inference skips the dispatcher, and checks that a like call has passed: with cold caches both are slow."""
+        if signature in self._ready and not on_gpu(arguments.x):
+            outputs = arguments.new_outputs()
+            self.definition.forward(arguments, outputs)
+            return outputs[0]
+        result = self._forward(*arguments)[0]
+        if is_ready_for_cpu(arguments):
+            if len(self._ready) >= _MOST_SIGNATURES:
+                self._ready.clear()
+            self._ready.add(signature)
+        return result
 
     def _checked(self, values: tuple[Any, ...]) -> A:
         arguments = self.definition.arguments(*values)
@@ -125,15 +134,15 @@ class Operator(Generic[A]):
         )
 
 
+def _untraced(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Dynamo must not trace into the kernels' Python, but importing it only to say so would take seconds."""
+    disabled = torch._disable_dynamo(functools.partial(function))
+    return lambda *values: disabled(*values) if "torch._dynamo" in sys.modules else function(*values)
+
+
 def _define(name: str, fields: str, real: Any, fake: Any) -> Any:
     _LIBRARY.define(f"{name}({fields}) -> Tensor[]", tags=(torch.Tag.pt2_compliant_tag,))
-    untraced = torch._disable_dynamo(functools.partial(real))
-
-    def run(*values: Any) -> list[Tensor]:
-        # Dynamo must not trace into the kernels' Python, but importing it only to say so would take seconds.
-        return untraced(*values) if "torch._dynamo" in sys.modules else real(*values)
-
-    _LIBRARY.impl(name, run, "CompositeExplicitAutograd")
+    _LIBRARY.impl(name, _untraced(real), "CompositeExplicitAutograd")
     torch.library.register_fake(f"stereosr::{name}", fake, lib=_LIBRARY)
     return getattr(torch.ops.stereosr, name).default
 

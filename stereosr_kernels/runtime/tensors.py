@@ -4,10 +4,15 @@ A *map* is N x C x H x W, and dense channels-last by the time a kernel sees it. 
 when absent, one tensor for the whole batch, or two, for its first half (left views) and its second (right views).
 """
 
+import math
 from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, empty
+
+from stereosr_kernels.runtime.pool import POOL
+
+_POOLED_BYTES = 2 << 20
 
 PerView = list[Tensor]
 Shared = Tensor | tuple[Tensor, Tensor]
@@ -38,7 +43,13 @@ def halves(stacked: Tensor) -> tuple[Tensor, Tensor]:
 def new_map(like: Tensor, dtype: torch.dtype, shape: Sequence[int] | None = None) -> Tensor:
     """An uninitialised channels-last map on `like`'s device, of its shape unless another is given."""
     size = like.shape if shape is None else shape
+    if type(like) is Tensor and like.is_cpu and (nbytes := math.prod(size) * dtype.itemsize) >= _POOLED_BYTES:
+        return pooled(nbytes, dtype).resize_(size, memory_format=torch.channels_last)
     return empty(size, dtype=dtype, device=like.device, memory_format=torch.channels_last)
+
+
+def pooled(nbytes: int, dtype: torch.dtype) -> Tensor:
+    return torch.frombuffer(POOL.take(nbytes), dtype=dtype)
 
 
 def new_floats(like: Tensor, *shape: int) -> Tensor:

@@ -212,3 +212,16 @@ def test_result_may_be_changed_in_place():
     inputs = trainable(inputs)
     expected = results_and_gradients(lambda **inputs: function(**inputs).relu(), inputs)
     torch.testing.assert_close(results_and_gradients(lambda **inputs: function(**inputs).relu_(), inputs), expected)
+
+
+@every_op
+def test_repeated_inference_sees_new_values_and_strides(name):
+    function, inputs = small_case(name)
+    for layout in (torch.clone, torch.neg, with_gaps, torch._neg_view):
+        changed = tree_map_only(
+            torch.Tensor, lambda x: x.contiguous(memory_format=torch.channels_last) if x.dim() == 4 else x, inputs
+        )
+        changed = tree_map_only(torch.Tensor, layout, changed)
+        with sk.backend("reference"):
+            expected = function(**changed)
+        torch.testing.assert_close(function(**changed), expected)

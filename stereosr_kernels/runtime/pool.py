@@ -1,0 +1,67 @@
+"""Reuses the memory of large CPU maps.
+
+The C library hands such blocks back to the operating system, and faulting them in again can cost more than the kernel
+that fills them. The block freed last goes out first, since it is the likeliest to be in cache.
+"""
+
+import contextlib
+import mmap
+import threading
+import weakref
+
+MOST_IDLE_BYTES = 1 << 30
+IDLE_BYTES_WHEN_GROWING = 128 << 20
+"""A size that is not at hand suggests that the work has changed, so most idle blocks go before another is made."""
+
+
+class Pool:
+    def __init__(self) -> None:
+        self._idle: list[mmap.mmap] = []
+        self._idle_bytes = 0
+        self._lock = threading.RLock()  # A garbage collection may return a block while this thread holds it.
+
+    def take(self, size: int) -> memoryview:
+        """Uninitialised bytes, which return to the pool when nothing refers to the view."""
+        block = self._reuse(size) or _map(size)
+        view = memoryview(block)
+        weakref.finalize(view, self._give_back, block).atexit = False
+        return view
+
+    def _reuse(self, size: int) -> mmap.mmap | None:
+        with self._lock:
+            for block in reversed(self._idle):
+                if len(block) == size:
+                    self._idle.remove(block)
+                    self._idle_bytes -= size
+                    return block
+            self.trim(IDLE_BYTES_WHEN_GROWING)
+        return None
+
+    def trim(self, most_bytes: int) -> None:
+        with self._lock:
+            while self._idle_bytes > most_bytes:
+                self._idle_bytes -= len(self._idle.pop(0))
+
+    def _give_back(self, block: mmap.mmap) -> None:
+        with self._lock:
+            self._idle.append(block)
+            self._idle_bytes += len(block)
+            self.trim(MOST_IDLE_BYTES)
+
+
+def _map(size: int) -> mmap.mmap:
+    try:
+        block = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+    except OSError as error:
+        raise MemoryError(f"cannot allocate {size >> 20} MiB for a map") from error
+    with contextlib.suppress(AttributeError, OSError):  # Only Linux has huge pages on request.
+        block.madvise(mmap.MADV_HUGEPAGE)
+    return block
+
+
+POOL = Pool()
+
+
+def release_memory() -> None:
+    """Returns to the operating system the memory, at most 1 GiB, that CPU results left behind for reuse."""
+    POOL.trim(0)

@@ -1,0 +1,45 @@
+import pickle
+
+import torch
+
+import stereosr_kernels as sk
+from stereosr_kernels.runtime import pool
+from tests.support.cases import small_case
+
+LARGE = (2, 8, 200, 200)
+
+
+def test_a_block_is_reused_only_once_nothing_refers_to_it():
+    function, inputs = small_case("layer_norm", LARGE)
+    first = function(**inputs)
+    address, corner, expected = first.data_ptr(), first[0, :, 0, 0], first[0, :, 0, 0].clone()
+    del first
+    second = function(**inputs | {"x": -inputs["x"]})
+    assert second.data_ptr() != address
+    assert torch.equal(corner, expected)
+    del corner
+    assert function(**inputs).data_ptr() == address
+
+
+def test_pooled_results_are_ordinary_tensors():
+    function, inputs = small_case("layer_norm", LARGE)
+    x = inputs["x"].requires_grad_()
+    result = function(**inputs).relu_()
+    assert torch.equal(pickle.loads(pickle.dumps(result.detach())), result)
+    with sk.backend("reference"):
+        expected = function(**inputs) * (result > 0)
+    torch.testing.assert_close(*(torch.autograd.grad(y.sum(), x) for y in (result, expected)))
+
+
+def test_idle_memory_is_bounded(monkeypatch):
+    monkeypatch.setattr(pool, "MOST_IDLE_BYTES", 5 << 12)
+    monkeypatch.setattr(pool, "IDLE_BYTES_WHEN_GROWING", 2 << 12)
+    blocks = pool.Pool()
+    views = [blocks.take(1 << 12) for _ in range(9)]
+    views.clear()
+    assert len(blocks._idle) == 5
+    views.append(blocks.take(3 << 12))
+    assert len(blocks._idle) == 2
+    monkeypatch.setattr(pool, "POOL", blocks)
+    sk.release_memory()
+    assert not blocks._idle
