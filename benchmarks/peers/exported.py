@@ -16,7 +16,7 @@ from benchmarks.peers.pytorch import Step
 _OPENVINO_PRECISIONS = {"fp32": "f32", "bf16": "bf16", "fp16": "f16"}
 
 
-def _import_without_telemetry(name: str) -> ModuleType:
+def import_without_telemetry(name: str) -> ModuleType:
     """Both runtimes would report to their makers. OpenVINO uses a stub when its telemetry cannot be imported."""
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
@@ -42,7 +42,7 @@ def _named(outputs: Any) -> dict[str, Tensor]:
 def onnx_runtime(workload: Workload) -> Step:
     if workload.setting.precision != "fp32":
         raise NotImplementedError("its CPU provider has no mixed-precision mode")
-    runtime = _import_without_telemetry("onnxruntime")
+    runtime = import_without_telemetry("onnxruntime")
     options = runtime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
     # Otherwise its idle threads would spin through the next contestant's turn.
@@ -53,7 +53,7 @@ def onnx_runtime(workload: Workload) -> Step:
 
 
 def openvino(workload: Workload) -> Step:
-    core = _import_without_telemetry("openvino").Core()
+    core = import_without_telemetry("openvino").Core()
     precision = _OPENVINO_PRECISIONS[workload.setting.precision]
     settings = {
         "INFERENCE_PRECISION_HINT": precision,
