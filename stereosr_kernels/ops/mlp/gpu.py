@@ -1,0 +1,107 @@
+"""The feed-forward step in Triton. A program holds whole pixels of the result and walks along the hidden channels."""
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from stereosr_kernels.ops import pointwise, tiles
+from stereosr_kernels.ops.epipolar.gpu_tiles import zero_slab
+from stereosr_kernels.ops.mlp.arguments import NormMlp
+from stereosr_kernels.ops.pointwise.gpu_source import Source, locate, read, read_map, source_of
+from stereosr_kernels.runtime.gpu import ceil_div, kernel, launch, pair, pixel_count, products, split
+from stereosr_kernels.runtime.precision import convolutions_allow_tf32
+
+WIDEST = 192
+"""The widest pixels whose results fit a program's registers. Wider layers run as two 1x1 convolutions."""
+
+
+@triton.jit
+def _add_product(
+    total: tl.tensor, tile: tl.tensor, weights: tl.tuple, channel: tl.tensor, PLAN: tl.constexpr
+) -> tl.tensor:
+    """`total + tile @ weights^T` over some input channels, for the (rows, live) of a weight."""
+    block = tiles.load(weights[0], weights[1], channel, PLAN.channels).to(PLAN.dtype)
+    return tiles.dot(tile, tl.trans(block), total, PLAN)
+
+
+@kernel
+def _norm_mlp(
+    out: tl.tensor,
+    source: Source,
+    weights: tl.tuple,
+    bias: tl.tuple,
+    out_weights: tl.tuple,
+    out_bias: tl.tuple,
+    residual: tl.tensor,
+    view_pixels: tl.int64,
+    view_tiles: tl.int32,
+    PLAN: tl.constexpr,
+    D: tl.constexpr,
+    PIXELS: tl.constexpr,
+    STEP: tl.constexpr,
+    BLOCK: tl.constexpr,
+    TAIL: tl.constexpr,
+) -> None:
+    C: tl.constexpr = PLAN.channels
+    view = tl.program_id(0) // view_tiles
+    first, live = tiles.pixel_tile(view, tl.program_id(0) % view_tiles, view_pixels, PIXELS)
+    place = locate(source, view, first, live, (), PLAN)
+    weight, out_weight = tiles.of_view(weights, view), tiles.of_view(out_weights, view)
+    channels = tiles.piece_channels(0, BLOCK, TAIL)
+    inputs: tl.tuple = ()
+    if PLAN.resident:
+        for piece in tl.static_range(len(channels)):
+            inputs = inputs + (read(source, place, channels[piece], C).to(PLAN.dtype),)
+
+    totals = zero_slab(PIXELS, channels)
+    # Hoisting addresses out of this loop would take the registers that the totals need.
+    for start in tl.range(0, D, STEP, disable_licm=True):
+        unit = start + tl.arange(0, STEP)
+        rows = weight + unit * C, unit < D
+        hidden = tl.zeros((PIXELS, STEP), tl.float32)
+        if PLAN.resident:
+            for piece in tl.static_range(len(channels)):
+                hidden = _add_product(hidden, inputs[piece], rows, channels[piece], PLAN)
+        else:
+            for offset in range(0, C, PLAN.block):
+                channel = offset + tl.arange(0, PLAN.block)
+                hidden = _add_product(hidden, read(source, place, channel, C), rows, channel, PLAN)
+        if bias is not None:
+            hidden += tiles.load_vector(bias, view, unit, D)[None, :]
+        activated = (hidden * tiles.normal_cdf(hidden)).to(PLAN.dtype)
+        sums: tl.tuple = ()
+        for piece in tl.static_range(len(channels)):
+            block = tiles.load(out_weight + channels[piece] * D, channels[piece] < C, unit, D).to(PLAN.dtype)
+            sums = sums + (tiles.dot(activated, tl.trans(block), totals[piece], PLAN),)
+        totals = sums
+
+    for piece in tl.static_range(len(channels)):
+        total = totals[piece]
+        if out_bias is not None:
+            total += tiles.load_vector(out_bias, view, channels[piece], C)[None, :]
+        if residual is not None:
+            total += read_map(residual, place, channels[piece], C).to(tl.float32)
+        tiles.store(tiles.pixel_rows(out, first, PIXELS, C), live, channels[piece], C, total)
+
+
+def norm_mlp(out: Tensor, a: NormMlp) -> None:
+    channels, views = out.shape[1], len(a.weight)
+    if channels > WIDEST:
+        hidden = torch.ops.aten.gelu_(pointwise.evaluate(a.expansion()))
+        pointwise.forward(a.contraction(hidden), [out])
+        return
+    plan = products(channels, a.dtype, convolutions_allow_tf32())
+    pixels, step = (128, 32) if plan.resident else (64, 16)
+    view_pixels = pixel_count(out) // views
+    view_tiles = ceil_div(view_pixels, pixels)
+    launch(
+        _norm_mlp,
+        views * view_tiles,
+        out,
+        *(source_of(a.expansion()), pair(a.weight), pair(a.bias), pair(a.out_weight), pair(a.out_bias), a.residual),
+        *(view_pixels, view_tiles),
+        *(plan, a.weight[0].shape[0], pixels, step, *split(channels, 128)),
+        warps=8,
+        stages=2 if plan.resident else 1,
+    )
