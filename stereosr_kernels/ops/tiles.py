@@ -47,9 +47,19 @@ def pixel_tile(view: tl.tensor, tile: tl.tensor, view_pixels: tl.tensor, PIXELS:
 
 
 @triton.jit
+def _rounded(tile: tl.tensor, PLAN: tl.constexpr) -> tl.tensor:
+    """A product's operand. Tensor cores truncate to TF32, which would shrink results, so it gains half a place."""
+    tile = tile.to(PLAN.dtype)
+    if PLAN.precision == "tf32":
+        sign_and_exponent = (tile.to(tl.int32, bitcast=True) & -(1 << 23)).to(tl.float32, bitcast=True)
+        tile += sign_and_exponent * 2.0**-11
+    return tile
+
+
+@triton.jit
 def dot(left: tl.tensor, right: tl.tensor, total: tl.tensor, PLAN: tl.constexpr) -> tl.tensor:
     """`total + left @ right` in the plan's precision, summed in float32. `total` may be None."""
-    return tl.dot(left.to(PLAN.dtype), right.to(PLAN.dtype), total, input_precision=PLAN.precision)
+    return tl.dot(_rounded(left, PLAN), _rounded(right, PLAN), total, input_precision=PLAN.precision)
 
 
 @triton.jit

@@ -29,10 +29,22 @@ def kernel(function: Callable[..., None]) -> Any:
     return triton.jit(function, do_not_specialize=sizes)
 
 
-def launch(compiled: Any, programs: int, out: Tensor, *arguments: Any, warps: int = 4, stages: int = 1) -> None:
-    """Runs `compiled(out, *arguments)` on `out`'s device. Only a grid's first axis goes beyond 65,535 programs."""
+def launch(
+    compiled: Any,
+    programs: int,
+    out: Tensor,
+    *arguments: Any,
+    warps: int = 4,
+    stages: int = 1,
+    all_registers: bool = False,
+) -> None:
+    """Runs `compiled(out, *arguments)` on `out`'s device. Only a grid's first axis goes beyond 65,535 programs.
+
+    ptxas may spill a few values to fit one more program on a multiprocessor. `all_registers` stops it from trying.
+    """
+    limit = {"maxnreg": 255} if all_registers else {}
     with torch.cuda.device_of(out):
-        compiled[(programs,)](out, *arguments, num_warps=warps, num_stages=stages)
+        compiled[(programs,)](out, *arguments, num_warps=warps, num_stages=stages, **limit)
 
 
 def pair(parameter: PerView) -> Pair:

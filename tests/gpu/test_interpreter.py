@@ -58,5 +58,5 @@ def test_tf32_follows_torch(function, inputs):
         with tf32(True):
             with pytest.raises(AssertionError, match="exceeds"):
                 check_against_float64(function, inputs, "cpu", gradients=False)
-            # TF32 has 13 bits fewer, and truncates: this is twice the tolerance of float16.
-            check_against_float64(function, inputs, "cpu", slack=400)
+            # TF32 has the digits of float16, and this is float16's tolerance.
+            check_against_float64(function, inputs, "cpu", slack=200)

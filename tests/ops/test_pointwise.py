@@ -1,3 +1,4 @@
+import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
@@ -19,3 +20,9 @@ def test_matches_float64(device, dtype, autocast, shape, outputs, before, views,
     torch.manual_seed(0)
     inputs = pointwise_inputs(shape, outputs, before, views, extras)
     check_against_float64(ops.pointwise_conv2d, inputs, device, dtype, autocast)
+
+
+@pytest.mark.parametrize(("inputs", "outputs", "before"), [(180, 200, "norm"), (45, 180, None), (128, 130, "both")])
+def test_many_outputs_in_half_precision(device, inputs, outputs, before):
+    arguments = pointwise_inputs((2, inputs, 1, 5), outputs, before, 2, {"bias", "scale", "residual"})
+    check_against_float64(ops.pointwise_conv2d, arguments, device, torch.float16, autocast=True)

@@ -37,7 +37,8 @@ def _attend(
     peak = tl.full((OWN,), float("-inf"), tl.float32)
     denominator = tl.zeros((OWN,), tl.float32)
     totals = rows.zero_slab(OWN, channels)
-    for start in range(0, width, OTHER):
+    # Wide totals need the registers that hoisted addresses would take.
+    for start in tl.range(0, width, OTHER, disable_licm=BLOCK + TAIL > 128):
         present = start + tl.arange(0, OTHER) < width
         keys = rows.operand(rows.view_rows(queries, right_start, 1 - view, line + start, OTHER, C), present, PLAN)
         # Every step has a key, so the peak is finite from the first one on.
@@ -61,8 +62,8 @@ def attend(out: Tensor, log_sums: Tensor, a: Epipolar) -> None:
     slab = rows.slab(channels, 192 if plan.tensor_cores else 128)
     if not plan.tensor_cores:
         tiling, warps = rows.Tiling(64, 32, *slab), 8
-    elif plan.resident and a.x.dtype == a.values[0].dtype != torch.float32 and sum(slab) <= 128:
-        tiling, warps = rows.Tiling(128, 64, *slab), 8
+    elif plan.resident and a.x.dtype == a.values[0].dtype != torch.float32:
+        tiling, warps = rows.Tiling(128, 64 if sum(slab) <= 128 else 32, *slab), 8
     else:
         tiling, warps = rows.Tiling(64, 32 if sum(slab) <= 128 else 16, *slab), 4
     launch(
@@ -74,4 +75,5 @@ def attend(out: Tensor, log_sums: Tensor, a: Epipolar) -> None:
         *(plan, *tiling),
         warps=warps,
         stages=3 if sum(slab) <= 64 and plan.tensor_cores else 2,
+        all_registers=True,
     )

@@ -1,4 +1,8 @@
-"""The 1x1 convolution in Triton. Programs that share pixels are neighbours, so their repeated reads hit the cache."""
+"""The 1x1 convolution in Triton.
+
+A program whose pixels stay on chip reads them once and writes every slab of outputs. Wider pixels stream through one
+program for each slab; these are neighbours, so their repeated reads hit the cache.
+"""
 
 import triton
 import triton.language as tl
@@ -26,6 +30,28 @@ def _weights(
     return tile
 
 
+@triton.jit
+def _write(
+    out: tl.tensor,
+    total: tl.tensor,
+    bias: tl.tuple,
+    scale: tl.tuple,
+    residual: tl.tensor,
+    place: tl.tuple,
+    output: tl.tensor,
+    D: tl.constexpr,
+) -> None:
+    """Stores a slab of `residual + scale * (total + bias)`."""
+    view, first, live = place[0], place[1], place[2]
+    if bias is not None:
+        total += tiles.load_vector(bias, view, output, D)[None, :]
+    if scale is not None:
+        total *= tiles.load_vector(scale, view, output, D)[None, :]
+    if residual is not None:
+        total += read_map(residual, place, output, D).to(tl.float32)
+    tiles.store(tiles.pixel_rows(out, first, live.shape[0], D), live, output, D, total)
+
+
 @kernel
 def _project(
     out: tl.tensor,
@@ -47,41 +73,51 @@ def _project(
     SLAB: tl.constexpr,
 ) -> None:
     C: tl.constexpr = PLAN.channels
-    SLABS: tl.constexpr = (D + SLAB - 1) // SLAB
-    tile = tl.program_id(0) // SLABS
-    output = tl.program_id(0) % SLABS * SLAB + tl.arange(0, SLAB)
+    SHARING: tl.constexpr = 1 if PLAN.resident else (D + SLAB - 1) // SLAB
+    tile = tl.program_id(0) // SHARING
     view = tile // view_tiles
     first, live = tiles.pixel_tile(view, tile % view_tiles, view_pixels, PIXELS)
     place = locate(source, view, first, live, (height, width, pooled_height, pooled_width), PLAN)
     weight = tiles.of_view(weights, view)
 
-    total = tl.zeros((PIXELS, SLAB), tl.float32)
-    for start in range(0, PLAN.tail_start, PLAN.block):
-        channel = start + tl.arange(0, PLAN.block)
-        total = tiles.dot(read(source, place, channel, C), _weights(weight, channel, output, C, D, BACK), total, PLAN)
-    if PLAN.tail > 0:
-        last = PLAN.tail_start + tl.arange(0, PLAN.tail)
-        total = tiles.dot(read(source, place, last, C), _weights(weight, last, output, C, D, BACK), total, PLAN)
-
-    if bias is not None:
-        total += tiles.load_vector(bias, view, output, D)[None, :]
-    if scale is not None:
-        total *= tiles.load_vector(scale, view, output, D)[None, :]
-    if residual is not None:
-        total += read_map(residual, place, output, D).to(tl.float32)
-    tiles.store(tiles.pixel_rows(out, first, PIXELS, D), live, output, D, total)
+    if PLAN.resident:
+        channels = tiles.piece_channels(0, PLAN.block, PLAN.tail)
+        pieces: tl.tuple = ()
+        for piece in tl.static_range(len(channels)):
+            pieces = pieces + (read(source, place, channels[piece], C).to(PLAN.dtype),)
+        for start in range(0, D, SLAB):
+            output = start + tl.arange(0, SLAB)
+            total = tl.zeros((PIXELS, SLAB), tl.float32)
+            for index in tl.static_range(len(channels)):
+                total = tiles.dot(pieces[index], _weights(weight, channels[index], output, C, D, BACK), total, PLAN)
+            _write(out, total, bias, scale, residual, place, output, D)
+    else:
+        output = tl.program_id(0) % SHARING * SLAB + tl.arange(0, SLAB)
+        total = tl.zeros((PIXELS, SLAB), tl.float32)
+        for start in range(0, PLAN.tail_start, PLAN.block):
+            block = start + tl.arange(0, PLAN.block)
+            total = tiles.dot(read(source, place, block, C), _weights(weight, block, output, C, D, BACK), total, PLAN)
+        if PLAN.tail > 0:
+            last = PLAN.tail_start + tl.arange(0, PLAN.tail)
+            total = tiles.dot(read(source, place, last, C), _weights(weight, last, output, C, D, BACK), total, PLAN)
+        _write(out, total, bias, scale, residual, place, output, D)
 
 
 def _run(out: Tensor, source: Source, after: tuple[Pair, Pair, Tensor | None], a: Pointwise, back: bool) -> None:
-    plan = products(source.x.shape[1], a.dtype, convolutions_allow_tf32(), resident_bytes=192)
-    views, outputs = len(a.weight), out.shape[1]
-    slab = padded(outputs) if outputs <= 128 and plan.tensor_cores else min(64, padded(outputs))
-    pixels = 128 if plan.tensor_cores and plan.channels % 8 == outputs % 8 == 0 else 64
+    views, inputs, outputs = len(a.weight), source.x.shape[1], out.shape[1]
+    # Holding a wide pixel pays only if several slabs use it.
+    plan = products(inputs, a.dtype, convolutions_allow_tf32(), resident_bytes=384 if outputs > 128 else 192)
+    if outputs <= 128 and plan.tensor_cores:
+        slab = padded(outputs)
+    else:
+        # Resident pixels leave less shared memory for the weights.
+        slab = min(32 if plan.resident else 64, padded(outputs))
+    pixels = 128 if plan.tensor_cores and inputs % 4 == outputs % 4 == 0 else 64
     view_pixels = pixel_count(out) // views
     view_tiles = ceil_div(view_pixels, pixels)
     launch(
         _project,
-        views * view_tiles * ceil_div(outputs, slab),
+        views * view_tiles * (1 if plan.resident else ceil_div(outputs, slab)),
         out,
         *(source, pair(a.weight), *after),
         *(view_pixels, view_tiles, *sizes_of(a)),
