@@ -28,6 +28,10 @@ class Size(NamedTuple):
         return f"{self.batch}x{self.height}x{self.width}"
 
 
+PICTURE, PATCHES = Size(1, 540, 960), Size(8, 30, 90)
+"""The sizes of the GPU targets, for inference and for training."""
+
+
 @dataclass(frozen=True)
 class Setting:
     size: Size
@@ -38,6 +42,9 @@ class Setting:
     @property
     def dtype(self) -> torch.dtype:
         return PRECISIONS[self.precision]
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(torch.device(self.device).type, self.dtype, self.precision != "fp32")
 
 
 @dataclass(frozen=True)
@@ -77,7 +84,8 @@ def prepare(case: Case, setting: Setting) -> Workload:
         ours, plain = case.modules()
         randomise(ours)
         inputs = case.inputs(setting.size)
-    plain.load_state_dict(dict(ours.named_parameters()))
+    for name, parameter in plain.named_parameters():
+        parameter.detach().copy_(ours.get_parameter(name).detach())
     for module in (ours, plain):
         module.to(setting.device).train(setting.backward)
     dtype = setting.dtype if case.narrow_inputs else torch.float32

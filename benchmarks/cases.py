@@ -11,6 +11,7 @@ from torch import Tensor, nn
 import stereosr_kernels as sk
 import stereosr_models as sm
 from benchmarks.case import Case, Size
+from benchmarks.fused_cases import against_our_own, library_cases
 from benchmarks.plain import layers, networks, swinfsr, windows
 from stereosr_kernels.nn.layers import filter_channels, project
 from stereosr_kernels.nn.swin import feed_forward, swinfsr_windows
@@ -183,4 +184,6 @@ CASES = [
         )
     ),
     *(network_case(name, scale) for name in PRESETS for scale in (4, 2)),
+    *(against_our_own(network_case(name, 4)) for name in ("cvhssr-t", "swinfsr-s")),
+    *library_cases(),
 ]

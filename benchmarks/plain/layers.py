@@ -80,12 +80,12 @@ class LocalPool(nn.Module):
 
     def __init__(self, box: tuple[int, int] | None) -> None:
         super().__init__()
-        self.box = box
+        self.kernel_size = box
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.training or self.box is None:
+        if self.training or self.kernel_size is None:
             return F.adaptive_avg_pool2d(x, 1)
-        means = box_means(x, self.box)
+        means = box_means(x, self.kernel_size)
         if means.shape[2:] == (1, 1):
             return means
         rows, columns = x.shape[2] - means.shape[2], x.shape[3] - means.shape[3]

@@ -85,6 +85,13 @@ class Stage(nn.Module):
         return self.module["fusion"](self.module["blk"](left), self.module["blk"](right))
 
 
+class PairSequential(nn.Sequential):
+    def forward(self, *views: Tensor) -> tuple[Tensor, ...]:
+        for stage in self:
+            views = stage(*views)
+        return views
+
+
 class Network(nn.Module):
     """CVHSSR or NAFSSR, without stochastic depth."""
 
@@ -92,14 +99,12 @@ class Network(nn.Module):
         super().__init__()
         block = CHIMB if cvhssr else NAFBlock
         self.intro = nn.Conv2d(3, width, 3, padding=1)
-        self.body = nn.ModuleList(Stage(block(width, box), CrossView(width, cvhssr)) for _ in range(depth))
+        self.body = PairSequential(*(Stage(block(width, box), CrossView(width, cvhssr)) for _ in range(depth)))
         self.up = nn.Sequential(nn.Conv2d(width, 3 * scale**2, 3, padding=1), nn.PixelShuffle(scale))
         self.scale = scale
 
     def forward(self, left: Tensor, right: Tensor) -> tuple[Tensor, ...]:
-        features = self.intro(left), self.intro(right)
-        for stage in self.body:
-            features = stage(*features)
+        features = self.body(self.intro(left), self.intro(right))
         return tuple(
             self.up(f) + F.interpolate(view, scale_factor=self.scale, mode="bilinear")
             for f, view in zip(features, (left, right), strict=True)

@@ -27,14 +27,32 @@ def _filter_spectrum(branch: Any, x: Tensor) -> Tensor:
     if x.shape[0] == 0:  # FFT libraries refuse an empty batch.
         return narrow
     wide = accumulation_dtype(narrow.dtype)
-    spectrum = torch.fft.rfft2(narrow.to(wide), norm="ortho")
+    spectrum = _rfft2(narrow.to(wide))
     # The spectrum's mean term grows with the image, past float16's range.
     with layers.without_autocast(x):
-        parts = torch.cat([spectrum.real, spectrum.imag], dim=1)
+        parts = torch.cat(spectrum, dim=1)
         mixed = ops.pointwise_conv2d(parts, branch.fu.conv_layer[0].weight.to(wide))
     real, imaginary = F.leaky_relu_(mixed, SLOPE).chunk(2, dim=1)
-    filtered = torch.fft.irfft2(torch.complex(real, imaginary), s=x.shape[2:], norm="ortho")
-    return (narrow + filtered).to(narrow.dtype)
+    return (narrow + _inverse_rfft2(real, imaginary, x.shape[3])).to(narrow.dtype)
+
+
+def _rfft2(x: Tensor) -> list[Tensor]:
+    """The real and the imaginary part. Exports avoid one-sided FFTs, for which ONNX infers wrong dynamic shapes."""
+    if not torch.compiler.is_exporting():
+        spectrum = torch.fft.rfft2(x, norm="ortho")
+        return [spectrum.real, spectrum.imag]
+    spectrum = torch.fft.fft2(torch.complex(x, torch.zeros_like(x)), norm="ortho")
+    return [part.narrow(3, 0, x.shape[3] // 2 + 1) for part in (spectrum.real, spectrum.imag)]
+
+
+def _inverse_rfft2(real: Tensor, imaginary: Tensor, width: int) -> Tensor:
+    if not torch.compiler.is_exporting():
+        return torch.fft.irfft2(torch.complex(real, imaginary), s=(real.shape[2], width), norm="ortho")
+    # A column counts twice if it stands for its mirror image too.
+    column = torch.arange(real.shape[3], device=real.device)
+    copies = 1 + ((column > 0) & (2 * column < width)).to(real.dtype)
+    real, imaginary = (F.pad(part * copies, (0, width - part.shape[3])) for part in (real, imaginary))
+    return torch.fft.ifft2(torch.complex(real, imaginary), norm="ortho").real
 
 
 def _activated_1x1(inputs: int, outputs: int) -> nn.Sequential:

@@ -6,7 +6,7 @@ from stereosr_kernels.ops.epipolar.arguments import Epipolar
 
 def epipolar_attention(a: Epipolar) -> Tensor:
     q_left, q_right, v_left, v_right = (tensor.permute(0, 2, 3, 1) for tensor in a.operands())
-    scores = (q_left * int(a.x.shape[1]) ** -0.5) @ q_right.mT
+    scores = (q_left * int(a.x.shape[1]) ** -0.5) @ q_right.transpose(-1, -2)
     for_left = scores.softmax(-1) @ v_right
-    for_right = scores.mT.softmax(-1) @ v_left
+    for_right = scores.transpose(-1, -2).softmax(-1) @ v_left
     return torch.cat([for_left, for_right]).permute(0, 3, 1, 2)

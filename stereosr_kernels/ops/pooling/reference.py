@@ -23,6 +23,6 @@ def spread(means: Tensor, height: int, width: int) -> Tensor:
         count = means.shape[axis]
         if isinstance(count, int) and count == 1:
             continue
-        boxes = (torch.arange(size, device=means.device) - (size - count) // 2).clamp(0, count - 1)
+        boxes = (torch.arange(size, device=means.device) - (size - count) // 2).clamp(min=0).clamp(max=count - 1)
         means = means.index_select(axis, boxes)
     return means

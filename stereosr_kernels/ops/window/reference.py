@@ -20,7 +20,7 @@ def apart(size: tuple[int, int], window: tuple[int, int], shift: tuple[int, int]
     """windows x tokens x tokens: whether two tokens lie on different sides of the last `shift` rows or columns."""
     low, late = (torch.arange(side, device=device) >= side - last for side, last in zip(size, shift, strict=True))
     group = partition((2 * low.long()[:, None] + late.long())[None, None], *window)[0]
-    return group != group.mT
+    return group != group.transpose(-1, -2)
 
 
 def window_attention(a: WindowAttention) -> Tensor:
@@ -29,7 +29,7 @@ def window_attention(a: WindowAttention) -> Tensor:
     rolled = a.x.to(a.dtype).roll((-a.roll_y, -a.roll_x), (2, 3)) if a.roll_y or a.roll_x else a.x.to(a.dtype)
     q, k, v = partition(rolled, rows, columns).unflatten(3, (3, a.heads(), -1)).permute(3, 0, 1, 4, 2, 5)
     bias = a.table[0][table_index(rows, columns, a.table_stride, a.x.device)].permute(2, 0, 1)
-    scores = (q * a.scale) @ k.mT + bias
+    scores = (q * a.scale) @ k.transpose(-1, -2) + bias
     if a.mask_y or a.mask_x:
         masked = apart((height, width), (rows, columns), (a.mask_y, a.mask_x), a.x.device)
         scores = scores + MASKED * masked[:, None].to(scores.dtype)

@@ -1,0 +1,76 @@
+"""Other people's models after `fuse`, against themselves before it. Those of libraries need the `bench` extra."""
+
+import copy
+import importlib
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+import stereosr_kernels as sk
+from benchmarks.case import Case, Size
+
+_SWIN_SR = {"embed_dim": 180, "num_heads": [6] * 2, "depths": [6] * 2, "mlp_ratio": 2, "drop_path_rate": 0.0}
+_SWIN_SR_TAIL = {"upscale": 4, "upsampler": "pixelshuffle"}
+_WHOLE_MODEL: dict[str, Any] = {"channels_last": False, "input_gradients": False, "by_default": False}
+
+
+def _spandrel(name: str, **options: Any) -> nn.Module:
+    return getattr(importlib.import_module(f"spandrel.architectures.{name}"), name)(**options)
+
+
+LIBRARY_MODELS: dict[str, tuple[Callable[[], nn.Module], Size]] = {
+    "nafnet": (
+        partial(_spandrel, "NAFNet", width=32, enc_blk_nums=[2, 2, 4, 8], middle_blk_num=12, dec_blk_nums=[2] * 4),
+        Size(1, 256, 256),
+    ),
+    # Two of the published models' six stages, which are all alike.
+    "swinir": (partial(_spandrel, "SwinIR", window_size=8, **_SWIN_SR, **_SWIN_SR_TAIL), Size(1, 96, 96)),
+    "hat": (partial(_spandrel, "HAT", window_size=16, **_SWIN_SR, **_SWIN_SR_TAIL), Size(1, 96, 96)),
+    "timm-swin": (
+        lambda: importlib.import_module("timm").create_model(
+            "swin_tiny_patch4_window7_224", strict_img_size=False, drop_path_rate=0.0
+        ),
+        Size(1, 224, 224),
+    ),
+    "torchvision-swin": (
+        lambda: importlib.import_module("torchvision").models.SwinTransformer(
+            [4, 4], 96, [2, 2, 6, 2], [3, 6, 12, 24], [7, 7], stochastic_depth_prob=0.0
+        ),
+        Size(1, 224, 224),
+    ),
+    "timm-convnext": (lambda: importlib.import_module("timm").create_model("convnext_atto"), Size(1, 224, 224)),
+}
+
+
+def _fused(model: nn.Module) -> nn.Module:
+    sk.fuse(model, strict=True)
+    return model
+
+
+def _before_and_after(build: Callable[[], nn.Module]) -> tuple[nn.Module, nn.Module]:
+    model = build()
+    return _fused(copy.deepcopy(model)), model
+
+
+def _picture(size: Size) -> list[Tensor]:
+    return [torch.rand(size.batch, 3, size.height, size.width)]
+
+
+def library_cases() -> list[Case]:
+    return [
+        Case(f"fused-{name}", partial(_before_and_after, build), _picture, usual_size=size, **_WHOLE_MODEL)
+        for name, (build, size) in LIBRARY_MODELS.items()
+    ]
+
+
+def against_our_own(network: Case) -> Case:
+    """The plain network after `fuse`, with our own network in the place of the `eager` peer."""
+
+    def modules() -> tuple[nn.Module, nn.Module]:
+        ours, plain = network.modules()
+        return _fused(plain), ours
+
+    return Case(f"fused-{network.name}", modules, network.inputs, usual_size=network.usual_size, **_WHOLE_MODEL)

@@ -1,0 +1,32 @@
+"""The built-in patterns, in the order that they are tried. Variants of one structure differ only in mathematics."""
+
+from stereosr_kernels.fusion.pattern import Pattern
+from stereosr_kernels.fusion.patterns.convolutions import DepthwiseConvolution, FourierBlock, LargeKernelAttention
+from stereosr_kernels.fusion.patterns.cross_view import CVIM, RCAM, SCAM
+from stereosr_kernels.fusion.patterns.gated import GatedBlock, GatedFeedForward
+from stereosr_kernels.fusion.patterns.norm import ChannelNorm
+from stereosr_kernels.fusion.patterns.swin import HatLayer, SwinFSRLayer, SwinIRLayer, TimmLayer, TorchvisionLayer
+
+PATTERNS: tuple[Pattern, ...] = (
+    GatedBlock("always"),
+    GatedBlock("in eval"),
+    GatedBlock("unknown"),
+    CVIM(),
+    RCAM(textbook=False),
+    RCAM(textbook=True),
+    SCAM(),
+    SwinIRLayer(),
+    SwinFSRLayer(textbook=False),
+    SwinFSRLayer(textbook=True),
+    HatLayer(),
+    TimmLayer(),
+    TorchvisionLayer(),
+    FourierBlock(),
+    GatedFeedForward("gelu"),
+    GatedFeedForward("simple"),
+    LargeKernelAttention(),
+    DepthwiseConvolution(),
+    ChannelNorm(),
+    ChannelNorm(1e-5),
+    ChannelNorm(1e-6),
+)

@@ -1,0 +1,67 @@
+"""Blocks made of convolutions alone."""
+
+from typing import Any
+
+from torch import Tensor, nn
+
+from stereosr_kernels.fusion.pattern import Inputs, Pattern, map_probe
+from stereosr_kernels.fusion.patterns.structure import at, is_depthwise, is_pointwise
+from stereosr_kernels.nn import layers
+from stereosr_kernels.nn.fourier import fourier_block
+from stereosr_kernels.nn.large_kernel import large_kernel_gain
+
+
+def reach(*convolutions: Any) -> int:
+    """A side that lets every tap of these filters, applied in turn, meet the image."""
+    return 2 + sum(layer.dilation[0] * (max(layer.kernel_size) // 2) for layer in convolutions)
+
+
+def is_large_kernel_attention(module: Any) -> bool:
+    children = list(module.children()) if isinstance(module, nn.Module) else []
+    return len(children) == 3 and all(map(is_depthwise, children[:2])) and is_pointwise(children[2])
+
+
+class LargeKernelAttention(Pattern):
+    name = "large-kernel attention"
+
+    def matches(self, module: Any) -> bool:
+        return is_large_kernel_attention(module) and not isinstance(module, (nn.Sequential, nn.ModuleList))
+
+    def probes(self, module: Any) -> list[Inputs]:
+        local, dilated, _ = module.children()
+        side = reach(local, dilated)
+        return [(map_probe(local.in_channels, 2, side, side + 1),)]
+
+    def forward(self, module: Any, *inputs: Tensor) -> Tensor:
+        return large_kernel_gain(module, inputs[0]) * inputs[0]
+
+
+class DepthwiseConvolution(Pattern):
+    name = "depthwise convolution"
+
+    def matches(self, module: Any) -> bool:
+        large = is_depthwise(module) and (max(module.kernel_size) >= 5 or module.dilation[0] > 1)
+        return large and module.in_channels >= 8
+
+    def probes(self, module: Any) -> list[Inputs]:
+        return [(map_probe(module.in_channels, 1, reach(module), reach(module) + 1),)]
+
+    def forward(self, module: Any, *inputs: Tensor) -> Tensor:
+        return layers.filter_channels(inputs[0], module)
+
+
+class FourierBlock(Pattern):
+    name = "Fourier block"
+
+    def matches(self, module: Any) -> bool:
+        paths = ("last_conv", "rightbranch.conv1.0", "rightbranch.fu.conv_layer.0", "rightbranch.conv3")
+        return isinstance(at(module, "leftbranch"), nn.Module) and all(is_pointwise(at(module, path)) for path in paths)
+
+    def probes(self, module: Any) -> list[Inputs]:
+        return [(map_probe(module.last_conv.out_channels, 2, 6, width),) for width in (8, 9)]
+
+    def delegates(self, module: Any) -> list[nn.Module]:
+        return [module.leftbranch]
+
+    def forward(self, module: Any, *inputs: Tensor) -> Tensor:
+        return fourier_block(module, inputs[0])

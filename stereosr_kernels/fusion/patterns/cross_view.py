@@ -1,0 +1,73 @@
+"""Modules that take a left and a right map."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from stereosr_kernels.fusion.pattern import Inputs, Pattern, map_probe
+from stereosr_kernels.fusion.patterns.structure import at, has_residual_scales, is_depthwise_3x3, is_norm, is_pointwise
+from stereosr_kernels.nn import cross_view
+from stereosr_kernels.runtime.tensors import halves
+
+_PROJECTIONS = ("l_proj1", "r_proj1", "l_proj2", "r_proj2")
+
+
+class _CrossView(Pattern):
+    def matches(self, module: Any) -> bool:
+        return has_residual_scales(module) and is_norm(at(module, "norm_l")) and is_norm(at(module, "norm_r"))
+
+    def probes(self, module: Any) -> list[Inputs]:
+        return [tuple(map_probe(module.beta.numel(), 2, 4, 9) for _ in range(2))]
+
+    def accepts(self, module: Any, *inputs: Any) -> bool:
+        return super().accepts(module, *inputs) and inputs[0].shape == inputs[1].shape
+
+    def forward(self, module: Any, *inputs: Tensor) -> tuple[Tensor, Tensor]:
+        views = cross_view.stack_views(*inputs)
+        # Under autocast, the original's float32 residual scales widen its result.
+        return halves(self.exchange(module, views.to(torch.promote_types(views.dtype, module.beta.dtype))))
+
+    def exchange(self, module: Any, views: Tensor) -> Tensor:
+        raise NotImplementedError
+
+
+class SCAM(_CrossView):
+    name = "SCAM"
+
+    def matches(self, module: Any) -> bool:
+        return super().matches(module) and all(is_pointwise(at(module, name)) for name in _PROJECTIONS)
+
+    def exchange(self, module: Any, views: Tensor) -> Tensor:
+        return cross_view.scam(module, views)
+
+
+class RCAM(SCAM):
+    name = "RCAM"
+
+    def __init__(self, textbook: bool) -> None:
+        self.textbook = textbook
+
+    def matches(self, module: Any) -> bool:
+        return super().matches(module) and isinstance(at(module, "rb.body"), nn.Module)
+
+    def delegates(self, module: Any) -> list[nn.Module]:
+        return [module.rb.body]
+
+    def exchange(self, module: Any, views: Tensor) -> Tensor:
+        return cross_view.rcam(module, views, self.textbook)
+
+
+class CVIM(_CrossView):
+    name = "CVIM"
+
+    def matches(self, module: Any) -> bool:
+        return (
+            super().matches(module)
+            and all(is_pointwise(at(module, f"{name}.0")) for name in _PROJECTIONS)
+            and all(is_depthwise_3x3(at(module, f"{name}.1")) for name in _PROJECTIONS)
+            and all(is_pointwise(at(module, name)) for name in ("l_proj3", "r_proj3"))
+        )
+
+    def exchange(self, module: Any, views: Tensor) -> Tensor:
+        return cross_view.cvim(module, views)

@@ -1,0 +1,65 @@
+"""Tests of a layer's structure that patterns share. Each takes anything, and None for a layer that is missing."""
+
+from typing import Any
+
+from torch import Tensor, nn
+
+
+def at(module: Any, path: str) -> Any:
+    """The attribute or child at a dotted path, or None."""
+    for name in path.split("."):
+        module = getattr(module, name, None)
+    return module
+
+
+def is_stock(layer: Any, kind: type[nn.Module]) -> bool:
+    """An instance that runs torch's own code: a subclass's may do anything."""
+    own = getattr(type(layer), "_original_class", type(layer))
+    return isinstance(layer, kind) and all(at(own, name) is at(kind, name) for name in ("forward", "_conv_forward"))
+
+
+def _keeps_size(layer: Any) -> bool:
+    if not is_stock(layer, nn.Conv2d) or layer.stride != (1, 1) or layer.dilation[0] != layer.dilation[1]:
+        return False
+    reach = tuple(layer.dilation[0] * (side // 2) for side in layer.kernel_size)
+    zero_padded = layer.padding in (reach, "same") and layer.padding_mode == "zeros"
+    return zero_padded and all(side % 2 for side in layer.kernel_size)
+
+
+def is_pointwise(layer: Any) -> bool:
+    return _keeps_size(layer) and layer.kernel_size == (1, 1) and layer.groups == 1
+
+
+def is_depthwise(layer: Any) -> bool:
+    return _keeps_size(layer) and layer.groups == layer.in_channels == layer.out_channels
+
+
+def is_depthwise_3x3(layer: Any) -> bool:
+    return is_depthwise(layer) and layer.kernel_size == (3, 3) and layer.dilation == (1, 1)
+
+
+def is_linear(layer: Any) -> bool:
+    return is_stock(layer, nn.Linear)
+
+
+def is_affine(layer: Any) -> bool:
+    """Has one weight and one bias for each channel, and no other tensors or layers."""
+    if (
+        not isinstance(layer, nn.Module)
+        or layer._modules
+        or layer._buffers
+        or set(layer._parameters) != {"weight", "bias"}
+    ):
+        return False
+    weight, bias = layer._parameters["weight"], layer._parameters["bias"]
+    if weight is None or bias is None or isinstance(weight, nn.UninitializedParameter) or weight.shape != bias.shape:
+        return False
+    return weight.shape in ((weight.numel(),), (weight.numel(), 1, 1), (1, weight.numel(), 1, 1))
+
+
+def is_norm(layer: Any) -> bool:
+    return is_affine(layer) and isinstance(at(layer, "eps"), float)
+
+
+def has_residual_scales(module: Any) -> bool:
+    return isinstance(at(module, "beta"), Tensor) and isinstance(at(module, "gamma"), Tensor)
