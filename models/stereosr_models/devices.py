@@ -1,10 +1,8 @@
 """The devices of this machine, and the code that runs on each."""
 
-import importlib.util
-
 import torch
 
-from stereosr_kernels.runtime import backends
+from stereosr_kernels.runtime import backends, cuda
 
 
 def default_device() -> torch.device:
@@ -32,6 +30,6 @@ def _describe(device: torch.device) -> str:
             f"{', '.join(backends.instruction_sets())}; fastest first), threads: {torch.get_num_threads()}"
         )
     name = torch.cuda.get_device_name(device)
-    if importlib.util.find_spec("stereosr_kernels._cuda"):
+    if cuda.is_built():
         return f"Triton and CUDA kernels on {name}"
     return f"Triton kernels on {name}; the CUDA stencils were not built, because the install found no nvcc"
