@@ -36,13 +36,13 @@ def launch(
     *arguments: Any,
     warps: int = 4,
     stages: int = 1,
-    all_registers: bool = False,
+    registers: int | None = None,
 ) -> None:
     """Runs `compiled(out, *arguments)` on `out`'s device. Only a grid's first axis goes beyond 65,535 programs.
 
-    ptxas may spill a few values to fit one more program on a multiprocessor. `all_registers` stops it from trying.
+    Left alone, ptxas may spill to fit one more program on a multiprocessor. `registers` sets a thread's budget instead.
     """
-    limit = {"maxnreg": 255} if all_registers else {}
+    limit = {"maxnreg": registers} if registers else {}
     with torch.cuda.device_of(out):
         compiled[(programs,)](out, *arguments, num_warps=warps, num_stages=stages, **limit)
 

@@ -1,4 +1,4 @@
-"""The kernel variants that the networks use, and a way to compile one without allocating its maps."""
+"""Precisions, and single ops at any width, compiled without allocating their maps."""
 
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 import stereosr_kernels as sk
 from benchmarks.emulation.cuda import recorded_cuda
 from benchmarks.emulation.fake_driver import compiled_for
-from stereosr_kernels.ops import epipolar, gate, norm, pointwise
+from stereosr_kernels.ops import epipolar, gate, pointwise
 from stereosr_kernels.runtime.arguments import tensors_in
 from stereosr_kernels.runtime.precision import tf32
 
@@ -21,7 +21,6 @@ PRECISIONS = {
     "tf32": (torch.float32, torch.float32),
     "fp32": (torch.float32, torch.float32),
 }
-FORMS = ("norm", "plain", "normed", "gains", "pooled", "simple", "gelu", "flat", "query", "value", "attention")
 
 
 class Variant(NamedTuple):
@@ -43,28 +42,12 @@ class Variant(NamedTuple):
             return [torch.empty(shape, dtype=stored) for _ in range(2)]
 
         stream, hidden, vector = new_map(stored), new_map(dtype), parameter(channels)
-        normed, bare = (vector, vector, 1e-6), ([], [], 0.0)
-        linear = parameter(channels, channels), vector
-
-        def projection(x, before, gains=(None, None), after=([], None)):
-            return pointwise, pointwise.Pointwise(x, *before, *gains, *linear, *after, dtype)
-
-        def gated(before, outputs, name, depthwise=True):
-            stencil = (parameter(outputs, 1, 3, 3), parameter(outputs)) if depthwise else ([], [])
-            weights = parameter(outputs, channels), parameter(outputs)
-            return gate, gate.NormGate(stream, *before, *weights, *stencil, name, dtype)
-
+        expansion = parameter(2 * channels, channels), parameter(2 * channels)
+        stencil = parameter(2 * channels, 1, 3, 3), parameter(2 * channels)
+        gains, linear = (hidden, new_map(dtype, (1, 1))), (parameter(channels, channels), vector)
         return {
-            "norm": (norm, norm.LayerNorm(stream, *normed, stored)),
-            "plain": projection(hidden, bare),
-            "normed": projection(stream, normed),
-            "gains": projection(hidden, bare, (hidden, new_map(dtype, (1, 1))), (vector, stream)),
-            "pooled": projection(hidden, bare, (None, new_map(dtype, (1, 1))), (vector, stream)),
-            "simple": gated(normed, 2 * channels, "simple"),
-            "gelu": gated(normed, 2 * channels, "gelu"),
-            "flat": gated(normed, 2 * channels, "simple", depthwise=False),
-            "query": gated(normed, channels, "none"),
-            "value": gated(bare, channels, "none"),
+            "gains": (pointwise, pointwise.Pointwise(hidden, [], [], 0.0, *gains, *linear, vector, stream, dtype)),
+            "gelu": (gate, gate.NormGate(stream, vector, vector, 1e-6, *expansion, *stencil, "gelu", dtype)),
             "attention": (epipolar, epipolar.Epipolar([hidden], [hidden], dtype)),
         }[self.form]
 

@@ -65,7 +65,7 @@ def attend(out: Tensor, log_sums: Tensor, a: Epipolar) -> None:
     elif plan.resident and a.x.dtype == a.values[0].dtype != torch.float32:
         tiling, warps = rows.Tiling(128, 64 if sum(slab) <= 128 else 32, *slab), 8
     else:
-        tiling, warps = rows.Tiling(64, 32 if sum(slab) <= 128 else 16, *slab), 4
+        tiling, warps = rows.Tiling(64, 32 if sum(slab) * a.dtype.itemsize <= 256 else 16, *slab), 4
     launch(
         _attend,
         tiling.programs(out),
@@ -75,5 +75,5 @@ def attend(out: Tensor, log_sums: Tensor, a: Epipolar) -> None:
         *(plan, *tiling),
         warps=warps,
         stages=3 if sum(slab) <= 64 and plan.tensor_cores else 2,
-        all_registers=True,
+        registers=255,
     )

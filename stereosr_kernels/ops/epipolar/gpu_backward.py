@@ -98,12 +98,12 @@ def gradients(query_grad: Tensor, value_grad: Tensor, grad: Tensor, out: Tensor,
     launch(_alignments, ceil_div(count, pixels), alignments, grad, out, count, channels, pixels, lanes)
 
     plan = products(channels, a.dtype, matmuls_allow_tf32(), resident_bytes=256, streamed_bytes=64)
-    slab = (plan.block, plan.tail) if plan.resident else (min(64, padded(channels)), 0)
     if plan.tensor_cores:
+        slab = (plan.block, plan.tail) if plan.resident else rows.slab(channels, 64)
         tiling, warps = rows.Tiling(64, 32 if sum(slab) * a.dtype.itemsize <= 128 else 16, *slab), 4
     else:
         own, warps = (64, 8) if channels >= 64 else (32, 4)
-        tiling = rows.Tiling(own, 16, *slab)
+        tiling = rows.Tiling(own, 16, min(64, padded(channels)), 0)
     launch(
         _attention_gradients,
         tiling.programs(out),
@@ -112,5 +112,5 @@ def gradients(query_grad: Tensor, value_grad: Tensor, grad: Tensor, out: Tensor,
         *(rows.right_start(a.queries), count // 2, width),
         *(plan, *tiling),
         warps=warps,
-        stages=2 if plan.resident else 1,
+        stages=2 if plan.resident or plan.precision == "tf32" else 1,
     )

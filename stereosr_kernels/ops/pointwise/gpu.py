@@ -106,12 +106,10 @@ def _project(
 def _run(out: Tensor, source: Source, after: tuple[Pair, Pair, Tensor | None], a: Pointwise, back: bool) -> None:
     views, inputs, outputs = len(a.weight), source.x.shape[1], out.shape[1]
     # Holding a wide pixel pays only if several slabs use it.
-    plan = products(inputs, a.dtype, convolutions_allow_tf32(), resident_bytes=384 if outputs > 128 else 192)
-    if outputs <= 128 and plan.tensor_cores:
-        slab = padded(outputs)
-    else:
-        # Resident pixels leave less shared memory for the weights.
-        slab = min(32 if plan.resident else 64, padded(outputs))
+    plan = products(inputs, a.dtype, convolutions_allow_tf32(), resident_bytes=384 if outputs > 64 else 192)
+    looping = plan.resident and outputs > 64
+    widest = 128 if outputs <= 128 and plan.tensor_cores else 64
+    slab = 32 if looping else min(widest, padded(outputs))
     pixels = 128 if plan.tensor_cores and inputs % 4 == outputs % 4 == 0 else 64
     view_pixels = pixel_count(out) // views
     view_tiles = ceil_div(view_pixels, pixels)
@@ -124,6 +122,8 @@ def _run(out: Tensor, source: Source, after: tuple[Pair, Pair, Tensor | None], a
         *(plan, outputs, back, pixels, slab),
         warps=8,
         stages=2,
+        # Two programs fill a multiprocessor. A norm's statistics may need more registers.
+        registers=128 if looping and source.norm is None else None,
     )
 
 
