@@ -22,6 +22,8 @@ class Definition(Generic[A]):
     backward: Callable[[A, Tensor, list[Tensor], Collection[str]], Gradients]
     """(packed arguments, the result's gradient, kept outputs, wanted fields) -> at least the wanted gradients."""
     keeps_outputs: bool = False
+    for_probe: Callable[[A], tuple[A, tuple[int, int]]] | None = None
+    """For an op that takes only some sizes: the arguments with the self-check's run-time options, and its map size."""
 
     def run_forward(self, arguments: A) -> list[Tensor]:
         outputs = arguments.new_outputs()

@@ -16,8 +16,14 @@ _HEIGHT, _WIDTH = 7, 139
 _TOLERANCE = {torch.float32: 2e-4, torch.float16: 1e-2, torch.bfloat16: 6e-2}
 
 
+def setting(definition: Definition[A], arguments: A) -> tuple[A, tuple[int, int]]:
+    """The arguments with the options that a probe uses, and the size of its maps."""
+    return definition.for_probe(arguments) if definition.for_probe else (arguments, (_HEIGHT, _WIDTH))
+
+
 def compare(definition: Definition[A], arguments: A, backward: bool, allow_tf32: bool) -> None:
     """Raises unless the kernels that `arguments` would run agree with the reference."""
+    arguments, size = setting(definition, arguments)
     device = arguments.x.device
     generator = torch.Generator().manual_seed(0)
     dtypes = {arguments.dtype, *(tensor.dtype for value in arguments for tensor in tensors_in(value))}
@@ -25,7 +31,7 @@ def compare(definition: Definition[A], arguments: A, backward: bool, allow_tf32:
     tolerance = max(_TOLERANCE[dtype] for dtype in dtypes | ({torch.float16} if allow_tf32 else set()))
     with torch.autocast("cpu", enabled=False), torch.autocast(device.type, enabled=False):
         fields = zip(arguments._fields, arguments, strict=True)
-        small = type(arguments)(*[_draw(name, value, arguments.x, generator) for name, value in fields])
+        small = type(arguments)(*[_draw(name, value, arguments.x, size, generator) for name, value in fields])
         exact = cast(small, torch.float64)
         on_card = convert(small, lambda x: x.to(device), lambda x: x.to(device))
         outputs = definition.run_forward(on_card)
@@ -39,26 +45,28 @@ def compare(definition: Definition[A], arguments: A, backward: bool, allow_tf32:
             _require_close(f"the gradient of {name}", found[name].reshape(gradient.shape), gradient, tolerance)
 
 
-def _draw(name: str, value: Any, x: Tensor, generator: torch.Generator) -> Any:
+def _draw(name: str, value: Any, x: Tensor, size: tuple[int, int], generator: torch.Generator) -> Any:
     """A field with random values, and with small maps. Real parameters could be zero, and hide a fault."""
     if isinstance(value, list):
-        return [_draw_tensor(tensor, is_map(name, value), x, generator) for tensor in value]
+        return [_draw_tensor(tensor, is_map(name, value), x, size, generator) for tensor in value]
     if isinstance(value, Tensor):
-        return _draw_tensor(value, True, x, generator)
+        return _draw_tensor(value, True, x, size, generator)
     return value
 
 
-def _draw_tensor(like: Tensor, as_map: bool, x: Tensor, generator: torch.Generator) -> Tensor:
+def _draw_tensor(like: Tensor, as_map: bool, x: Tensor, size: tuple[int, int], generator: torch.Generator) -> Tensor:
     shape, scale = tuple(like.shape), 1.0
     if as_map:
         # A map of another size than the input is a pooled one, and stays smaller.
-        shape = (2, shape[1], *((_HEIGHT, _WIDTH) if like.shape[2:] == x.shape[2:] else (3, 5)))
+        shape = (2, shape[1], *(size if like.shape[2:] == x.shape[2:] else (3, 5)))
     elif shape[0] > 1:
         scale = math.prod(shape[1:]) ** -0.5
     return (torch.randn(shape, generator=generator, device="cpu") * scale).to(like.dtype)
 
 
 def _require_close(name: str, actual: Tensor, exact: Tensor, tolerance: float) -> None:
-    error = ((actual.cpu().double() - exact).abs().max() / exact.abs().max()).item()
+    largest = exact.abs().max().item()
+    # What cancels to zero, as the gradient of a softmax over one key does, is measured against the inputs' scale.
+    error = (actual.cpu().double() - exact).abs().max().item() / (largest if largest > 1e-9 else 1.0)
     if not error <= tolerance:
         raise ArithmeticError(f"{name} is off by {error:.2g} of its range, and {tolerance:g} is allowed")

@@ -57,7 +57,8 @@ def trusted(definition: Definition[A], arguments: A, backward: bool) -> bool:
     """Whether the kernels for these arguments work here. A backward pass also needs its forward pass's statistics."""
     if _verdicts.skipping:
         return True
-    variant = (definition.name, *map(_signature, arguments._fields, arguments))
+    probed, _ = probe.setting(definition, arguments)
+    variant = (definition.name, *map(_signature, probed._fields, probed))
     return _passes(definition, arguments, variant, False) and (
         not backward or _passes(definition, arguments, variant, True)
     )

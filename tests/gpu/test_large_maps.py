@@ -7,11 +7,13 @@ import torch
 
 import stereosr_kernels as sk
 from benchmarks.emulation.interpreter import interpreted
-from stereosr_kernels.ops import epipolar, gate, norm, pointwise
+from stereosr_kernels.ops import epipolar, gate, mlp, norm, pointwise, window
 from stereosr_kernels.ops.epipolar import gpu as epipolar_gpu
 from stereosr_kernels.ops.gate import gpu as gate_gpu
+from stereosr_kernels.ops.mlp import gpu as mlp_gpu
 from stereosr_kernels.ops.norm import gpu as norm_gpu
 from stereosr_kernels.ops.pointwise import gpu as pointwise_gpu
+from stereosr_kernels.ops.window import gpu as window_gpu
 from tests.support.accuracy import normal
 
 HALF = torch.float16
@@ -69,7 +71,23 @@ def run_attention(x, out):
     return [out, value_grad]
 
 
-@pytest.mark.parametrize("run", [run_norm, run_pointwise, run_gate, run_attention])
+def run_mlp(x, out):
+    weight, vector = parameter(CHANNELS, CHANNELS), parameter(CHANNELS)
+    mlp_gpu.norm_mlp(out, mlp.NormMlp(x, vector, vector, 1e-5, weight, vector, weight, vector, x, HALF))
+    return [out]
+
+
+def run_window(x, out):
+    qkv, qkv_grad = zeros(len(x), 3 * CHANNELS), zeros(len(x), 3 * CHANNELS)
+    qkv[-1] = normal(3 * CHANNELS, HEIGHT, WIDTH)
+    a = window.WindowAttention(qkv, [normal(31, 1)], 1, 16, 0, 3, 0, 7, 31, 0.125, HALF)
+    log_sums = zeros(len(x), 1, torch.float32)
+    window_gpu.attend(out, log_sums, a)
+    window_gpu.gradients(qkv_grad, x, out, log_sums, a, with_table=False)
+    return [out, qkv_grad]
+
+
+@pytest.mark.parametrize("run", [run_norm, run_pointwise, run_gate, run_attention, run_mlp, run_window])
 def test_the_last_image_of_a_huge_batch_matches_that_of_a_small_one(run):
     def last_images(images):
         torch.manual_seed(0)

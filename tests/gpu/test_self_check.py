@@ -6,8 +6,9 @@ import torch
 
 from benchmarks.emulation import emulated_gpu
 from stereosr_kernels import ops
-from stereosr_kernels.ops import epipolar, norm
+from stereosr_kernels.ops import epipolar, norm, window
 from stereosr_kernels.ops.epipolar import gpu as epipolar_gpu
+from stereosr_kernels.ops.window import gpu as window_gpu
 from stereosr_kernels.runtime import probe, self_check
 from stereosr_kernels.runtime.precision import tf32
 from tests.support import cases
@@ -21,6 +22,8 @@ OPS = {
     "attention": (ops.epipolar_attention, lambda: cases.epipolar_inputs(SHAPE)),
     "depthwise": (ops.depthwise_conv2d, lambda: cases.depthwise_inputs(SHAPE, (3, 3))),
     "pooling": (ops.box_mean, lambda: {"x": normal(*SHAPE), "box": (2, 3)}),
+    "window": (ops.window_attention, lambda: cases.window_inputs(1, (1, 2), (2, 3), 1, 6)),
+    "mlp": (ops.norm_mlp, lambda: cases.mlp_inputs(SHAPE, 6, views=2)),
 }
 
 
@@ -131,6 +134,33 @@ def test_each_variant_is_probed_once_for_each_setup(probes, new_process, monkeyp
     new_process()
     monkeypatch.setattr(self_check, "_setup", lambda _: ("another card",))
     assert run(1, 8, 2, 5) == 3
+
+
+@pytest.mark.parametrize("size", [(1, 1), (1, 2), (2, 1), (6, 15), (16, 16), (1, 1024), (1024, 1), (32, 32)])
+def test_a_window_probe_is_valid_for_any_window(size):
+    table = [normal((2 * size[0] - 1) * (2 * size[1] - 1), 1)]
+    far = window.WindowAttention(normal(1, 3, 1, 1), table, *size, *[5000] * 4, 2 * size[1] - 1, 1.0, torch.float32)
+    probed, map_size = probe.setting(window.operator.definition, far)
+    probed._replace(x=normal(2, 3, *map_size)).check()
+
+
+def test_one_probe_serves_every_shift_and_scale(probes):
+    for options in [{}, {"roll": (5, 8)}, {"mask_shift": (1, 1), "scale": 40.0}]:
+        ops.window_attention(**cases.window_inputs(1, (3, 3), (2, 3), 1, 6, **options))
+    assert probes == [False]
+
+
+def test_gradients_that_are_exactly_zero_pass(probes):
+    check_against_float64(ops.window_attention, cases.window_inputs(1, (1, 1), (1, 1), 1, 6), "cpu")
+    assert probes == [False, True]
+
+
+@pytest.mark.parametrize("shift", ["roll_y", "roll_x", "mask_y", "mask_x"])
+def test_an_unshifted_call_still_checks_every_shift(shift, monkeypatch):
+    real = window_gpu.attend
+    monkeypatch.setattr(window_gpu, "attend", lambda out, sums, a: real(out, sums, a._replace(**{shift: 0})))
+    with pytest.raises(self_check.SelfCheckError, match="the result is off"):
+        check("window")
 
 
 def test_an_unwritable_cache_is_harmless(tmp_path, probes):

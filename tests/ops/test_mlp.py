@@ -17,15 +17,26 @@ from tests.support.cases import mlp_inputs, precisions, shapes
     bias=st.booleans(),
     residual=st.booleans(),
 )
-def test_matches_float64(device, dtype, autocast, shape, hidden, normalised, views, bias, residual):
+def test_matches_float64(device, emulated, dtype, autocast, shape, hidden, normalised, views, bias, residual):
     torch.manual_seed(0)
+    if emulated:
+        shape, hidden = (2, min(shape[1], 70), 1, shape[3]), min(hidden, 40)
     inputs = mlp_inputs(shape, hidden, normalised, views, bias, residual)
     check_against_float64(ops.norm_mlp, inputs, device, dtype, autocast)
 
 
 @pytest.mark.parametrize(("channels", "hidden"), [(180, 360), (384, 1536)])
-def test_swin_widths(device, channels, hidden):
-    check_against_float64(ops.norm_mlp, mlp_inputs((1, channels, 3, 35), hidden), device)
+def test_swin_widths(device, emulated, channels, hidden):
+    if emulated and channels > 192:
+        channels, hidden = 200, 40
+    # The backward pass is made of the pointwise kernels, which are slow to emulate at these widths.
+    check_against_float64(ops.norm_mlp, mlp_inputs((1, channels, 3, 35), hidden), device, gradients=not emulated)
+
+
+@pytest.mark.parametrize("channels", [96, 128, 180, 192])
+def test_half_precision_over_several_tiles(device, channels):
+    inputs = mlp_inputs((2, channels, 3, 45), 70, views=2)
+    check_against_float64(ops.norm_mlp, inputs, device, torch.float16, autocast=True, gradients=False)
 
 
 def test_gelu_far_from_zero(device):

@@ -5,8 +5,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from benchmarks.emulation import emulated_gpu
 from stereosr_kernels import ops
-from tests.support.accuracy import check_against_float64
+from tests.support.accuracy import check_against_float64, normal
 from tests.support.cases import precisions, window_inputs
 
 
@@ -18,19 +19,53 @@ from tests.support.cases import precisions, window_inputs
     head_size=st.sampled_from([3, 10, 30, 32, 72]),
     data=st.data(),
 )
-def test_matches_float64(device, dtype, autocast, window, counts, heads, head_size, data):
+def test_matches_float64(device, emulated, dtype, autocast, window, counts, heads, head_size, data):
     torch.manual_seed(0)
     shifts = st.tuples(st.integers(0, window[0] - 1), st.integers(0, window[1] - 1))
     options = {"roll": data.draw(shifts), "mask_shift": data.draw(st.none() | shifts)}
-    inputs = window_inputs(data.draw(st.integers(1, 2)), counts, window, heads, head_size, **options)
+    batch = data.draw(st.integers(1, 2))
+    if emulated and window[0] * window[1] > 16:
+        batch, counts, heads = 1, (1, 1), 1
+    inputs = window_inputs(batch, counts, window, heads, head_size, **options)
     check_against_float64(ops.window_attention, inputs, device, dtype, autocast)
 
 
 @pytest.mark.parametrize("window", [(3, 9), (4, 4), (6, 15), (7, 7), (8, 8), (16, 16)])
-def test_published_windows_with_colliding_table_rows(device, window):
+def test_published_windows_with_colliding_table_rows(device, emulated, window):
     rows, columns = window
     options = {"roll": (rows // 2,) * 2, "mask_shift": (rows // 2, columns // 2), "table_stride": rows + columns - 1}
-    check_against_float64(ops.window_attention, window_inputs(1, (2, 2), window, 2, 30, **options), device)
+    counts, heads = ((1, 1), 1) if emulated and rows * columns > 32 else ((2, 2), 2)
+    inputs = window_inputs(1, counts, window, heads, 30, **options)
+    # Half precision has its own tiles, and they are the quicker ones to emulate.
+    check_against_float64(ops.window_attention, inputs, device, torch.float16)
+    if not emulated or rows * columns < 256:
+        check_against_float64(ops.window_attention, inputs, device)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=str)
+@pytest.mark.parametrize("head_size", [48, 128, 150])
+def test_wide_heads(device, head_size, dtype):
+    check_against_float64(ops.window_attention, window_inputs(1, (1, 1), (3, 6), 2, head_size), device, dtype)
+
+
+@pytest.mark.parametrize("stride", [0, 1, 2, 7])
+def test_any_table_stride_with_spare_rows(device, stride):
+    inputs = window_inputs(1, (1, 2), (3, 3), 2, 4, roll=(2, 5), mask_shift=(1, 4), table_stride=stride)
+    check_against_float64(ops.window_attention, inputs | {"bias_table": normal(40, 2)}, device)
+
+
+def test_a_table_may_forbid_the_first_keys(device):
+    inputs = window_inputs(1, (1, 1), (1, 40), 1, 4)
+    inputs["bias_table"][40:] = float("-inf")
+    check_against_float64(ops.window_attention, inputs, device)
+
+
+def test_the_gpu_sums_the_table_over_runs_of_windows(monkeypatch):
+    pytest.importorskip("triton")
+    # Two runs, of five windows and of four.
+    monkeypatch.setattr("stereosr_kernels.runtime.gpu.BUSY_PROGRAMS", 1)
+    with emulated_gpu():
+        check_against_float64(ops.window_attention, window_inputs(3, (1, 3), (2, 2), 2, 4, roll=(1, 1)), "cpu")
 
 
 def test_the_mask_is_finite_as_in_swin(device):

@@ -82,8 +82,9 @@ def window_inputs(batch, counts, window, heads, head_size, **options):
 
 def mlp_inputs(shape, hidden, normalised=True, views=1, bias=True, residual=True):
     channels = shape[1]
-    inputs = {"bias": None} | pointwise_inputs(shape, hidden, "norm" if normalised else None, views, ["bias"] * bias)
+    inputs = pointwise_inputs(shape, hidden, "norm" if normalised else None, views, ["bias"] * bias)
     return inputs | {
+        "bias": inputs.get("bias"),
         "out_weight": parameter(views, channels, hidden, scale=hidden**-0.5),
         "out_bias": parameter(views, channels) if bias else None,
         "residual": normal(*shape) if residual else None,
@@ -91,6 +92,7 @@ def mlp_inputs(shape, hidden, normalised=True, views=1, bias=True, residual=True
 
 
 def _small(shape):
+    counts = shape[2] // 2, shape[3] // 3
     return {
         "layer_norm": (ops.layer_norm2d, layer_norm_inputs(shape, views=2)),
         "pointwise_norm": (ops.pointwise_conv2d, pointwise_inputs(shape, 6, "norm", views=2)),
@@ -100,6 +102,8 @@ def _small(shape):
         "box_mean": (ops.box_mean, {"x": normal(*shape), "box": (3, 4)}),
         "global_mean": (ops.box_mean, {"x": normal(*shape)}),
         "epipolar": (ops.epipolar_attention, epipolar_inputs(shape)),
+        "window": (ops.window_attention, window_inputs(shape[0], counts, (2, 3), 2, shape[1] // 2, roll=(1, 2))),
+        "norm_mlp": (ops.norm_mlp, mlp_inputs(shape, 12, views=2)),
     }
 
 

@@ -62,5 +62,13 @@ def backward(a: WindowAttention, grad: Tensor, outputs: list[Tensor], wanted: Co
 
 
 operator = Operator(
-    Definition("window_attention", WindowAttention, reference.window_attention, forward, backward, keeps_outputs=True)
+    Definition(
+        "window_attention",
+        WindowAttention,
+        reference.window_attention,
+        forward,
+        backward,
+        keeps_outputs=True,
+        for_probe=WindowAttention.for_probe,
+    )
 )

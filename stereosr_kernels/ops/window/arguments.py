@@ -50,6 +50,15 @@ class WindowAttention(NamedTuple):
             if not (0 <= down < height and 0 <= across < width):
                 raise ValueError(f"a {name} of ({down}, {across}) does not lie inside a {height} x {width} map")
 
+    def for_probe(self) -> tuple["WindowAttention", tuple[int, int]]:
+        """A few whole windows, always rolled and masked: one kernel serves every shift and scale."""
+        rows, columns = self.window_height, self.window_width
+        # The reference holds every score, so large windows come in smaller numbers.
+        height, width = (2 * rows, 3 * columns) if rows * columns <= 256 else (rows, 2 * columns)
+        rolled = self._replace(roll_y=(rows // 3 + 1) % height, roll_x=columns // 3 + 1)
+        scale = (3 * self.heads() / self.x.shape[1]) ** 0.5
+        return rolled._replace(mask_y=rows // 2, mask_x=columns // 2, scale=scale), (height, width)
+
     def new_outputs(self) -> list[Tensor]:
         batch, channels, height, width = self.x.shape
         out = new_map(self.x, self.dtype, with_channels(self.x, channels // 3))

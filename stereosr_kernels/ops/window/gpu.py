@@ -4,6 +4,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from stereosr_kernels.ops import tiles
 from stereosr_kernels.ops.epipolar import gpu_tiles as rows
 from stereosr_kernels.ops.window import gpu_tiles as windows
 from stereosr_kernels.ops.window.arguments import WindowAttention
@@ -17,16 +18,33 @@ _LOWEST = tl.constexpr(-3e38)
 
 
 @triton.jit
-def _absorb(
-    state: tl.tuple, scores: tl.tensor, values: tl.tensor, present: tl.tensor, channels: tl.tuple, PLAN: tl.constexpr
-) -> tl.tuple:
+def _read_keys(x: tl.tensor, task: tl.tuple, start: tl.tensor, PLAN: tl.constexpr, L: tl.constexpr) -> tl.tuple:
+    """One tile of keys: their numbers, their tokens, the operand k, and the slab's pieces of v."""
+    place, head, _, channels = task
+    key = start + tl.arange(0, L.other)
+    other = windows.tokens_at(place, key, L)
+    value_rows = windows.head_rows(x, other, head, 2, 3, L)
+    values: tl.tuple = ()
+    for piece in tl.static_range(len(channels)):
+        values = values + (tiles.load(value_rows, other[1], channels[piece], L.head_size),)
+    return key, other, rows.operand(windows.head_rows(x, other, head, 1, 3, L), other[1], PLAN), values
+
+
+@triton.jit
+def _absorb(state: tl.tuple, asking: tl.tuple, asked: tl.tuple, PLAN: tl.constexpr, L: tl.constexpr) -> tl.tuple:
     """A softmax's (peak, denominator, weighted values) after one more tile of keys."""
     peak, denominator, totals = state
+    query, own, queries, table, head, scale = asking
+    key, other, keys, values = asked
+    biases = windows.bias(table, head, query[:, None], key[None, :], L)
+    scores = windows.scores(rows.inner_products(queries, keys, PLAN), scale, biases, own, other)
     new_peak = tl.maximum(peak, tl.max(scores, 1) * rows.LOG2_E)
     weights = tl.exp2(scores * rows.LOG2_E - new_peak[:, None])
     decay = tl.exp2(peak - new_peak)
-    totals = rows.add_weighted(rows.scale_slab(totals, decay[:, None]), weights, values, present, channels, PLAN)
-    return new_peak, denominator * decay + tl.sum(weights, 1), totals
+    sums: tl.tuple = ()
+    for piece in tl.static_range(len(values)):
+        sums = sums + (tiles.dot(weights, values[piece], totals[piece] * decay[:, None], PLAN),)
+    return new_peak, denominator * decay + tl.sum(weights, 1), sums
 
 
 @kernel
@@ -44,35 +62,31 @@ def _attend_windows(
     mask_x: tl.int32,
     PLAN: tl.constexpr,
     L: tl.constexpr,
-    TILES: tl.constexpr,
+    WHOLE: tl.constexpr,
 ) -> None:
-    sizes = height, width, roll_y, roll_x, mask_y, mask_x
-    place, head, group, channels = windows.locate(sizes, L.own_tiles // TILES, L)
-    owned: tl.tuple = ()
-    states: tl.tuple = ()
-    for tile in tl.static_range(TILES):
+    TILES: tl.constexpr = L.own_tiles if WHOLE else 1
+    task = windows.locate((height, width, roll_y, roll_x, mask_y, mask_x), L.own_tiles // TILES, L)
+    place, head, group, channels = task
+    held: tl.tuple = ()
+    if WHOLE:
+        for index in tl.static_range((L.tokens + L.other - 1) // L.other):
+            held = held + (_read_keys(x, task, index * L.other, PLAN, L),)
+
+    for tile in tl.range(0, TILES, disable_licm=True):
         query = (group * TILES + tile) * L.own + tl.arange(0, L.own)
         own = windows.tokens_at(place, query, L)
-        owned = owned + ((query, own, rows.operand(windows.head_rows(x, own, head, 0, 3, L), own[1], PLAN)),)
-        lowest = tl.full((L.own,), _LOWEST, tl.float32)
-        states = states + ((lowest, tl.zeros_like(lowest), rows.zero_slab(L.own, channels)),)
+        queries = rows.operand(windows.head_rows(x, own, head, 0, 3, L), own[1], PLAN)
+        asking = query, own, queries, table, head, scale
+        zeros = tl.zeros(query.shape, tl.float32)
+        state = zeros + _LOWEST, zeros, rows.zero_slab(L.own, channels)
+        if WHOLE:
+            for step in tl.static_range(len(held)):
+                state = _absorb(state, asking, held[step], PLAN, L)
+        else:
+            for start in range(0, L.tokens, L.other):
+                state = _absorb(state, asking, _read_keys(x, task, start, PLAN, L), PLAN, L)
 
-    for start in range(0, L.tokens, L.other):
-        key = start + tl.arange(0, L.other)
-        other = windows.tokens_at(place, key, L)
-        keys = rows.operand(windows.head_rows(x, other, head, 1, 3, L), other[1], PLAN)
-        values = windows.head_rows(x, other, head, 2, 3, L)
-        updated: tl.tuple = ()
-        for tile in tl.static_range(TILES):
-            biases = windows.bias(table, head, owned[tile][0][:, None], key[None, :], L)
-            inner = rows.inner_products(owned[tile][2], keys, PLAN)
-            scores = windows.scores(inner, scale, biases, owned[tile][1], other)
-            updated = updated + (_absorb(states[tile], scores, values, other[1], channels, PLAN),)
-        states = updated
-
-    for tile in tl.static_range(TILES):
-        own = owned[tile][1]
-        peak, denominator, totals = states[tile]
+        peak, denominator, totals = state
         result = rows.scale_slab(totals, 1.0 / denominator[:, None])
         windows.store_head(windows.head_rows(out, own, head, 0, 1, L), own[1], channels, result, L)
         first_slab = tl.program_id(0) % L.slabs == 0
@@ -81,13 +95,15 @@ def _attend_windows(
 
 def attend(out: Tensor, log_sums: Tensor, a: WindowAttention) -> None:
     plan, layout, warps = windows.plan_for(a)
-    # Where registers allow, one program takes all of a window's queries, and reads its keys and values only once.
-    tiles = layout.own_tiles if layout.own == layout.other == 32 and layout.own_tiles <= 3 else 1
+    # Where they fit on chip, one program holds a whole window's keys and values, and so reads them only once.
+    whole = layout.other == 32 and layout.tokens <= 96
     launch(
         _attend_windows,
-        windows.window_count(a) * layout.heads * layout.own_tiles // tiles * layout.slabs,
+        windows.window_count(a) * layout.heads * (1 if whole else layout.own_tiles) * layout.slabs,
         out,
         *(log_sums, a.x, a.table[0], a.scale, *windows.sizes_of(a)),
-        *(plan, layout, tiles),
+        *(plan, layout, whole),
         warps=warps,
+        stages=2 if plan.resident and not whole else 1,
+        registers=None if whole else 255,
     )

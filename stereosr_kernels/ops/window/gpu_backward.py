@@ -10,6 +10,7 @@ the transpose of a product's result on Hopper. The table's gradient is dS summed
 pairs of tokens that share a row.
 """
 
+import functools
 from typing import NamedTuple
 
 import triton
@@ -23,8 +24,9 @@ from stereosr_kernels.ops.window.arguments import WindowAttention
 from stereosr_kernels.runtime.gpu import ceil_div, kernel, launch, padded, tiles_per_program
 from stereosr_kernels.runtime.tensors import new_floats
 
-
-_SMALL_PROGRAMS, _ENTRIES = 4, 16
+# These programs have few warps, so it takes this many times the usual number to fill a card.
+_CROWDING = 4
+_ENTRIES = 16
 
 
 class Saved(NamedTuple):
@@ -85,7 +87,7 @@ def _query_gradients(
     log_sums = _statistic(saved.log_sums, own, head, L)[:, None]
 
     results = windows.head_rows(out, own, head, 0, 1, L)
-    alignments = tl.zeros((L.own,), tl.float32)
+    alignments = tl.zeros(query.shape, tl.float32)
     for first in range(0, L.head_size, L.block):
         channel = first + tl.arange(0, L.block)
         incoming = tiles.load(grads[0], own[1], channel, L.head_size).to(tl.float32)
@@ -167,7 +169,7 @@ def _bias_gradients(
     query, key = tile // ACROSS * L.own + tl.arange(0, L.own), tile % ACROSS * L.other + tl.arange(0, L.other)
     biases = windows.bias(saved.table, head, query[:, None], key[None, :], L)
 
-    total = tl.zeros((L.own, L.other), tl.float32)
+    total = tl.zeros(biases.shape, tl.float32)
     for window in tl.range(first, tl.minimum(first + part_windows, window_count), disable_licm=True):
         place = windows.place_of(window, (height, width, roll_y, roll_x, mask_y, mask_x), L)
         own, other = windows.tokens_at(place, query, L), windows.tokens_at(place, key, L)
@@ -219,17 +221,17 @@ def gradients(
     saved = Saved(a.x, a.table[0], grad, log_sums, new_floats(grad, *log_sums.shape))
     shared = saved, a.scale, *windows.sizes_of(a), plan, layout
     programs = count * heads * layout.own_tiles * layout.slabs
-    launch(_query_gradients, programs, x_grad, out, *shared, warps=warps)
-    launch(_key_gradients, programs, x_grad, *shared, warps=warps)
+    run = functools.partial(launch, warps=warps, stages=2 if plan.resident else 1, registers=255)
+    run(_query_gradients, programs, x_grad, out, *shared)
+    run(_key_gradients, programs, x_grad, *shared)
     if not with_table:
         return None
 
     score_tiles = heads * layout.own_tiles * ceil_div(tokens, layout.other)
-    # These programs have few warps, so it takes more of them to fill a card.
-    part_windows = tiles_per_program(count, ceil_div(score_tiles, _SMALL_PROGRAMS))
+    part_windows = tiles_per_program(count, ceil_div(score_tiles, _CROWDING))
     parts = ceil_div(count, part_windows)
     partial = new_floats(grad, parts, heads, tokens, tokens)
-    launch(_bias_gradients, parts * score_tiles, partial, count, part_windows, *shared, warps=warps)
+    run(_bias_gradients, parts * score_tiles, partial, count, part_windows, *shared, stages=1)
     table_rows = len(saved.table)
     table_grad = new_floats(grad, table_rows, heads)
     tiling = _ENTRIES, min(128, padded(tokens))

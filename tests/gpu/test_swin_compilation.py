@@ -1,0 +1,135 @@
+"""Compiles window attention and the MLP fusion for real cards."""
+
+import itertools
+import os
+import re
+import subprocess
+import sys
+from typing import NamedTuple
+from unittest import mock
+
+import pytest
+import torch
+import triton
+
+from benchmarks.emulation.fake_driver import SHARED_MEMORY
+from stereosr_kernels.ops import mlp, window
+from tests.gpu.faults import launch_faults
+from tests.gpu.matrix import INSTALL_OLDEST, OLDEST_TRITON, ROOT
+from tests.gpu.variants import PRECISIONS, Variant
+
+
+def new_map(dtype, *shape):
+    return torch.empty(shape, dtype=dtype, memory_format=torch.channels_last)
+
+
+class Window(NamedTuple):
+    window: tuple[int, int]
+    channels: int
+    """Of one head."""
+    precision: str
+    shift: tuple[int, int] = (0, 0)
+
+    launches = Variant.launches
+
+    def __str__(self):
+        return f"{self.window[0]}x{self.window[1]}-{self.channels}-{self.precision}"
+
+    def call(self, batch, down, across):
+        (rows, columns), (stored, dtype) = self.window, PRECISIONS[self.precision]
+        qkv = new_map(dtype, batch, 18 * self.channels, down * rows, across * columns)
+        table = torch.empty((2 * rows - 1) * (2 * columns - 1), 6, dtype=stored)
+        options = *self.window, *self.shift, *self.shift, rows + columns - 1, 0.2
+        return window, window.WindowAttention(qkv, [table], *options, dtype)
+
+
+class Mlp(NamedTuple):
+    channels: int
+    hidden: int
+    precision: str
+
+    def __str__(self):
+        return f"mlp-{self.channels}-{self.hidden}-{self.precision}"
+
+    def call(self, batch, height, width):
+        channels, hidden, (stored, dtype) = self.channels, self.hidden, PRECISIONS[self.precision]
+        x = new_map(stored, batch, channels, height, width)
+        shapes = (channels,), (hidden, channels), (hidden,), (channels, hidden)
+        vector, weight, bias, out_weight = ([torch.empty(shape, dtype=stored)] for shape in shapes)
+        return mlp, mlp.NormMlp(x, vector, vector, 1e-5, weight, bias, out_weight, vector, x, dtype)
+
+    def launches(self, *arguments):
+        """Of the forward pass. The backward pass is made of the pointwise kernels."""
+        with mock.patch.object(mlp, "backward"):
+            return Variant.launches(self, *arguments)
+
+
+SWINFSR = Window((6, 15), 30, "bf16-autocast"), Mlp(180, 360, "bf16-autocast")
+SAMPLE = [
+    *[(90, variant) for variant in SWINFSR],
+    (80, Window((7, 7), 32, "fp32")),
+    (80, Mlp(96, 384, "tf32")),
+    (86, Mlp(192, 768, "fp16-autocast")),
+    (89, Mlp(128, 512, "fp32")),
+    (100, Window((4, 4), 64, "fp16")),
+    (120, Mlp(180, 360, "bf16")),
+]
+WINDOWS = [
+    *[(size, 30) for size in [(3, 9), (4, 4), (6, 15), (7, 7), (8, 8), (16, 16), (32, 32)]],
+    *[((6, 15), 128), ((7, 7), 32), ((8, 8), 10), ((12, 12), 48), ((16, 16), 64)],
+]
+MLPS = [(5, 7), (60, 120), (96, 384), (128, 512), (150, 300), (180, 360), (192, 768)]
+
+
+def faults(capability, variant):
+    launches = variant.launches(capability)
+    assert launches
+    return [f"{variant}: {f}" for launch in launches for f in launch_faults(capability, variant.precision, launch)]
+
+
+@pytest.mark.parametrize(("capability", "variant"), SAMPLE, ids=str)
+def test_sample_fits_its_card(capability, variant):
+    assert faults(capability, variant) == []
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(("capability", "precision"), list(itertools.product(SHARED_MEMORY, PRECISIONS)))
+def test_every_variant_fits_every_card(capability, precision):
+    variants = [Window(*sizes, precision) for sizes in WINDOWS] + [Mlp(*sizes, precision) for sizes in MLPS]
+    assert [fault for variant in variants for fault in faults(capability, variant)] == []
+
+
+@pytest.mark.parametrize("variant", SWINFSR, ids=str)
+def test_one_binary_serves_every_size_and_shift(variant):
+    usual = [launch.kernel.hash for launch in variant.launches(90)]
+    for size, shift in [((1, 1, 1), (1, 1)), ((32, 16, 64), (16, 32)), ((2, 4_000, 7_000), (3, 7))]:
+        launches = (variant._replace(shift=shift) if isinstance(variant, Window) else variant).launches(90, size)
+        assert [launch.kernel.hash for launch in launches] == usual
+        assert all(len(launch.grid) == 1 and 0 < launch.grid[0] < 2**31 for launch in launches)
+
+
+def test_heads_of_30_are_read_in_pairs():
+    for launch in SWINFSR[0].launches(90):
+        assert not re.search(r"(ld|st)\.global\S*\.[bu]16", launch.ptx), launch.name
+
+
+def test_the_tables_partial_sums_do_not_grow_with_the_map():
+    launches = SWINFSR[0].launches(90, (64, 400, 400))
+    (partial,) = [launch.arguments["partial"] for launch in launches if launch.name == "_bias_gradients"]
+    assert partial.nbytes < 2**23
+
+
+def test_the_mlp_is_one_launch():
+    assert [launch.name for launch in SWINFSR[1].launches(90)] == ["_norm_mlp"]
+
+
+@pytest.mark.parametrize("test", ["sample", pytest.param("every_variant", marks=pytest.mark.exhaustive)])
+def test_under_the_oldest_triton(test):
+    if triton.__version__.startswith("3.6"):
+        pytest.skip("this run already uses Triton 3.6")
+    if not (OLDEST_TRITON / "triton").exists():
+        pytest.skip(INSTALL_OLDEST)
+    command = [sys.executable, "-m", "pytest", "-q", "-m", "", "-k", f"test_{test}_fits", __file__]
+    environment = os.environ | {"PYTHONPATH": str(OLDEST_TRITON)}
+    result = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout[-5000:]
