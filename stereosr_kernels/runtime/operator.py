@@ -113,8 +113,12 @@ class Operator(Generic[A]):
         ctx.save_for_backward(*(tensor for value in arguments for tensor in tensors_in(value)), *kept)
         ctx.template = convert(arguments, _placeholder, _placeholder)
         ctx.mark_non_differentiable(*output[1:])
+        # Autograd would otherwise fill a tensor of zeros for each statistic.
+        ctx.set_materialize_grads(False)
 
     def _differentiate(self, ctx: Any, grads: list[Tensor]) -> tuple[Any, ...]:
+        if grads[0] is None:
+            return tuple(_per_tensor(None, value) for value in ctx.template)
         saved = iter(ctx.saved_tensors)
         arguments = convert(ctx.template, lambda _: next(saved), lambda _: next(saved))
         # The dispatcher drops trailing arguments that equal their default; ours have none, so all are here.

@@ -71,22 +71,26 @@ def backward(a: Pointwise, grad: Tensor, outputs: list[Tensor], wanted: Collecti
     return gradients
 
 
-def _rows(parameter: PerView) -> Tensor:
-    """A parameter as views x values."""
-    return parameter[0].view(1, -1) if len(parameter) == 1 else torch.stack(parameter).flatten(1)
+def _rows(*parameters: PerView) -> list[Tensor]:
+    """Each parameter that is present as views x values. Pairs are joined in one copy, as each copy is a launch."""
+    present = [parameter for parameter in parameters if parameter]
+    if len(present[0]) == 1:
+        return [parameter[0].view(1, -1) for parameter in present]
+    joined = torch.cat([tensor.view(-1) for parameter in present for tensor in parameter])
+    return [part.view(2, -1) for part in joined.split([2 * parameter[0].numel() for parameter in present])]
 
 
 def _parameter_gradients(a: Pointwise, grad: Tensor, wanted: Collection[str]) -> Gradients:
     products, sums = kernels(__name__, a.x).weight_gradients(grad, a)
     if not a.scale:
         return {"weight": products, "bias": sums}
-    scale = _rows(a.scale)
+    scale, weight, *bias = _rows(a.scale, a.weight, a.bias)
     gradients = {"weight": products * scale[:, :, None], "bias": sums * scale}
     if "scale" in wanted:
         # The unscaled sums give this without projecting again, and without dividing by a scale that may be zero.
-        gradients["scale"] = (products * _rows(a.weight).view_as(products)).sum(2)
-        if a.bias:
-            gradients["scale"].addcmul_(sums, _rows(a.bias))
+        gradients["scale"] = (products * weight.view_as(products)).sum(2)
+        if bias:
+            gradients["scale"].addcmul_(sums, bias[0])
     return gradients
 
 
