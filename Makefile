@@ -10,7 +10,7 @@ WEIGHTS ?= ../shared/data/weights/CVHSSR_Tx4.pth
 # The oldest supported Triton, which the tests compile for beside the installed one. It exists for Linux only.
 OLD_TRITON := $(if $(filter Linux,$(shell uname -s)),build/triton-3.6/.installed)
 
-.PHONY: test lint demo
+.PHONY: test lint demo card
 .NOTPARALLEL:
 
 test: lint $(OLD_TRITON)
@@ -23,6 +23,10 @@ lint: .venv/.installed-dev
 
 demo: .venv/.installed
 	$(BIN)/stereosr upscale "$(LEFT)" "$(RIGHT)" --weights "$(WEIGHTS)" -o out
+
+# Uses the machine's own Python and installs nothing.
+card:
+	$(PYTHON) -m benchmarks.card $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

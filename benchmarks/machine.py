@@ -4,6 +4,7 @@ import functools
 import importlib.metadata
 import platform
 import re
+import shutil
 import subprocess
 from collections.abc import Callable
 from pathlib import Path
@@ -22,15 +23,23 @@ _LONG_ENOUGH_SECONDS = 0.03
 
 def describe() -> dict[str, Any]:
     installed = {package.name: package.version for package in importlib.metadata.distributions()}
-    git = ["git", "-C", str(Path(__file__).parent), "describe", "--always", "--dirty", "--abbrev=40"]
     return {
-        "commit": subprocess.run(git, capture_output=True, text=True).stdout.strip() or None,
+        "commit": _commit(),
         "processor": _processor(),
         "threads": torch.get_num_threads(),
         "system": platform.platform(),
         "back_ends": devices.back_ends(),
         "versions": {"python": platform.python_version(), **{name: installed.get(name) for name in _PACKAGES}},
     }
+
+
+def _commit() -> str | None:
+    """None for a copy of the sources, on a machine that may have no git."""
+    root = Path(__file__).parents[1]
+    if not ((root / ".git").exists() and shutil.which("git")):
+        return None
+    git = ["git", "-C", str(root), "describe", "--always", "--dirty", "--abbrev=40"]
+    return subprocess.run(git, capture_output=True, text=True).stdout.strip() or None
 
 
 def _processor() -> str:

@@ -15,7 +15,7 @@ def header(machine: dict[str, Any]) -> str:
     return "\n".join([f"{machine['processor']}, commit {machine['commit']}", versions, *back_ends])
 
 
-def _title(case: str, setting: Setting) -> str:
+def title(case: str, setting: Setting) -> str:
     mode = "forward + backward" if setting.backward else "forward"
     return f"{case}, {setting.size}, {setting.precision}, {mode}, {setting.device}"
 
@@ -25,7 +25,7 @@ def table(result: Result) -> str:
     saved = "saved MiB" if result.setting.backward else ""
     rows = [_row("", "ms", "spread", "vs best", "of peak", "error", saved, "")]
     rows += [_entry(entry, entry.name == result.best_peer) for entry in result.entries]
-    return "\n".join(["", f"{_title(result.case, result.setting)} ({work})", *rows])
+    return "\n".join(["", f"{title(result.case, result.setting)} ({work})", *rows])
 
 
 def _entry(entry: Entry, best: bool) -> str:
@@ -51,4 +51,4 @@ def _row(name: str, *cells: str) -> str:
 def memory_line(footprint: Footprint) -> str:
     peak = footprint.peak_bytes
     outcome = f"did not run: {footprint.refusal}" if peak is None else f"{peak / _MIB:.0f} MiB above the loaded model"
-    return f"{_title(footprint.case, footprint.setting)}, {footprint.name}: {outcome}"
+    return f"{title(footprint.case, footprint.setting)}, {footprint.name}: {outcome}"

@@ -107,9 +107,9 @@ class CudaLaunch:
 
 
 @contextlib.contextmanager
-def recorded_cuda() -> Iterator[list[CudaLaunch]]:
+def recorded_cuda(into: list[Any] | None = None) -> Iterator[list[CudaLaunch]]:
     """Collects the launches made inside the block, and runs none. Tensors may be fake: no address is taken."""
-    launches: list[CudaLaunch] = []
+    launches: list[CudaLaunch] = [] if into is None else into
 
     def record(entry: str, arguments: dict[str, Any]) -> None:
         probe, dtypes = _Probe(0), cuda.dtype_codes(arguments)

@@ -72,9 +72,9 @@ class _Driver:
 
 
 @contextlib.contextmanager
-def compiled_for(capability: int) -> Iterator[list[Launch]]:
+def compiled_for(capability: int, into: list[Any] | None = None) -> Iterator[list[Launch]]:
     """Gives the list of the Triton launches inside the block, compiled for a compute capability such as 90."""
-    launches: list[Launch] = []
+    launches: list[Launch] = [] if into is None else into
     compile_only: Callable[..., Any] = JITFunction.run
 
     def record(kernel: JITFunction, *values: Any, grid: tuple[int, ...], warmup: bool, **options: Any) -> None:

@@ -12,6 +12,8 @@ from torch.utils._pytree import tree_leaves
 
 
 class _Graph(TorchDispatchMode):
+    supports_higher_order_operators = True  # FlexAttention is one.
+
     def __init__(self) -> None:
         super().__init__()
         self.steps: list[tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any], Any]] = []
@@ -21,7 +23,7 @@ class _Graph(TorchDispatchMode):
         if op is torch.ops.aten._local_scalar_dense.default:
             raise RuntimeError("a tensor was read on the host during a graph capture")
         result = op(*args, **(kwargs or {}))
-        if not op.is_view and op.namespace != "profiler":
+        if not getattr(op, "is_view", False) and op.namespace != "profiler":
             self.steps.append((op, args, kwargs or {}, result))
         return result
 
@@ -38,11 +40,18 @@ class _Graph(TorchDispatchMode):
 
 
 @contextlib.contextmanager
+def _capturing(graph: _Graph, **_: Any) -> Iterator[None]:
+    # Compiled code would pass the recorder by.
+    with torch.compiler.set_stance("force_eager"), graph:
+        yield
+
+
+@contextlib.contextmanager
 def emulated_graphs() -> Iterator[None]:
     """Lets `stereosr_kernels.capture` record and replay on CPU tensors."""
     streams = {name: mock.MagicMock() for name in ("Stream", "stream", "current_stream", "device")}
     with (
-        mock.patch.multiple(torch.cuda, CUDAGraph=_Graph, graph=lambda graph, **_: graph, **streams),
+        mock.patch.multiple(torch.cuda, CUDAGraph=_Graph, graph=_capturing, **streams),
         mock.patch("stereosr_kernels.graphs.on_gpu", return_value=True),
     ):
         yield

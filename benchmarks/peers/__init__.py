@@ -1,6 +1,7 @@
 """The contestants. Each turns a workload into a step, and may raise if it cannot."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from benchmarks.case import Case, Setting, Workload
@@ -16,6 +17,10 @@ class Contestant(NamedTuple):
 
 def _has_windows(case: Case, setting: Setting) -> bool:
     return case.has_windows
+
+
+def _crosses_views(case: Case, setting: Setting) -> bool:
+    return not case.channels_last or case.name.startswith("epipolar")
 
 
 def _cpu_inference(case: Case, setting: Setting) -> bool:
@@ -34,6 +39,19 @@ PEERS = [
     Contestant("onnxruntime", exported.onnx_runtime, _cpu_inference),
     Contestant("openvino", exported.openvino, _cpu_inference),
 ]
+CARD_PEERS = [
+    Contestant("eager", pytorch.eager),
+    Contestant("channels-last", pytorch.channels_last),
+    Contestant("sdpa", pytorch.sdpa, _has_windows),
+    Contestant("cross-sdpa", pytorch.cross_sdpa, _crosses_views),
+    Contestant("autotune-cross-sdpa", partial(pytorch.max_autotune, pytorch.cross_sdpa), _crosses_views),
+    Contestant(
+        "autotune-flex", partial(pytorch.max_autotune, partial(pytorch.cross_sdpa, method="flex")), _has_windows
+    ),
+    Contestant("autotune-channels-last", partial(pytorch.max_autotune, pytorch.sdpa)),
+    Contestant("autotune", partial(pytorch.max_autotune, pytorch.eager)),
+]
+"""For a GPU: the quick ones, then the compiled ones, with the likeliest to win first in case time runs out."""
 
 
 def describe_refusal(error: Exception) -> str:

@@ -4,16 +4,21 @@ import copy
 import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
+from unittest import mock
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from benchmarks.case import Workload
+from benchmarks.plain import layers, networks, swinfsr
 from benchmarks.plain.layers import LayerNorm2d
 from benchmarks.plain.windows import BiasedAttention
 
 Step = Callable[[], dict[str, Tensor]]
 """One run. Gives the outputs by name, and after a backward pass the gradients too."""
+
+_REPEATED_BLOCKS = networks.Stage, swinfsr.SwinLayer, swinfsr.FourierBlock, swinfsr.RCAM
 
 
 @dataclass
@@ -35,8 +40,7 @@ class ModuleStep:
 
     def forward(self) -> tuple[Tensor, ...]:
         setting = self.workload.setting
-        precision = torch.autocast(torch.device(setting.device).type, setting.dtype, setting.precision != "fp32")
-        with torch.set_grad_enabled(setting.backward), precision:
+        with torch.set_grad_enabled(setting.backward), setting.autocast():
             outputs = self.call(*self.inputs)
         return outputs if isinstance(outputs, tuple) else (outputs,)
 
@@ -69,7 +73,7 @@ def _cotangent(seed: int, output: Tensor) -> Tensor:
     return torch.empty_like(output).copy_(values)
 
 
-def ours(workload: Workload) -> Step:
+def ours(workload: Workload) -> ModuleStep:
     layout = torch.channels_last if workload.case.channels_last else torch.contiguous_format
     return ModuleStep(workload, workload.ours, workload.ours, layout)
 
@@ -91,6 +95,43 @@ def sdpa(workload: Workload, method: str = "sdpa") -> ModuleStep:
     for attention in step.module.modules():
         if isinstance(attention, BiasedAttention):
             attention.method = method
+    return step
+
+
+def _two_sdpa_calls(q_left: Tensor, q_right: Tensor, v_left: Tensor, v_right: Tensor) -> tuple[Tensor, Tensor]:
+    def read(*maps: Tensor) -> Tensor:
+        # Image rows take the place of heads. The fused kernels need each pixel's channels side by side.
+        queries, keys, values = (x.permute(0, 2, 3, 1).contiguous() for x in maps)
+        return F.scaled_dot_product_attention(queries, keys, values).permute(0, 3, 1, 2)
+
+    return read(q_left, q_right, v_right), read(q_right, q_left, v_left)
+
+
+def cross_sdpa(workload: Workload, method: str = "sdpa") -> ModuleStep:
+    """`sdpa`, with the attention between the views through SDPA too."""
+    step = sdpa(workload, method)
+    if getattr(step.module, "function", None) is layers.epipolar_attention:
+        step.module.function = _two_sdpa_calls  # type: ignore[assignment]
+        return step
+
+    def call(*inputs: Tensor) -> Tensor | tuple[Tensor, ...]:
+        with (
+            mock.patch.object(networks, "epipolar_attention", _two_sdpa_calls),
+            mock.patch.object(swinfsr, "epipolar_attention", _two_sdpa_calls),
+        ):
+            return step.module(*inputs)
+
+    step.call = call
+    return step
+
+
+def max_autotune(eager_step: Callable[[Workload], ModuleStep], workload: Workload) -> ModuleStep:
+    """Compiles a network block by block: like blocks share their code, so depth costs no compilation time."""
+    step = eager_step(dataclasses.replace(workload, plain=copy.deepcopy(workload.plain)))
+    blocks: list[nn.Module] = [m for m in step.module.modules() if isinstance(m, _REPEATED_BLOCKS)]
+    for block in blocks or [step.module]:
+        # Graphs are left to the timer, which uses them for every contestant or for none.
+        block.forward = torch.compile(block.forward, fullgraph=True, dynamic=False, mode="max-autotune-no-cudagraphs")
     return step
 
 
@@ -120,7 +161,7 @@ def compiled_flex(workload: Workload) -> Step:
     return _compile(sdpa(workload, "flex"))
 
 
-def float64(workload: Workload) -> Step:
+def float64(workload: Workload) -> ModuleStep:
     """The plain module in float64: the values that all contestants are held to."""
     module = copy.deepcopy(workload.plain).double()
     setting = dataclasses.replace(workload.setting, precision="fp32")
