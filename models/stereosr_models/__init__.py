@@ -5,9 +5,20 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from stereosr_models.checkpoints import CheckpointError, load
+    from stereosr_models.evaluation import evaluate
     from stereosr_models.networks import StereoNetwork, build, from_architecture
+    from stereosr_models.upscaling import UpscaleError, upscale
 
-__all__ = ["CheckpointError", "StereoNetwork", "build", "from_architecture", "load"]
+__all__ = [
+    "CheckpointError",
+    "StereoNetwork",
+    "UpscaleError",
+    "build",
+    "evaluate",
+    "from_architecture",
+    "load",
+    "upscale",
+]
 
 # Imported on first use, so that the command line can answer --help without loading torch.
 _HOMES = {
@@ -16,6 +27,9 @@ _HOMES = {
     "StereoNetwork": "networks",
     "build": "networks",
     "from_architecture": "networks",
+    "evaluate": "evaluation",
+    "UpscaleError": "upscaling",
+    "upscale": "upscaling",
 }
 
 

@@ -11,12 +11,8 @@ import stereosr_kernels as sk
 import stereosr_models as sm
 from stereosr_kernels.runtime.backends import instruction_sets
 from stereosr_models.cli import main
+from tests.support.scenes import pixels
 from tests.support.shared import shared_file
-
-
-def pixels(path):
-    with Image.open(path) as image:
-        return np.array(image)
 
 
 @pytest.fixture(autouse=True)
@@ -28,7 +24,9 @@ def _pictures(tmp_path, monkeypatch, checkpoint):
 
 
 def upscale(arguments):
-    return main(["upscale", "--weights", "small.pth", *arguments.split()])
+    """Random weights make no picture, so by default their result is kept as it is."""
+    usual = [] if "--weights" in arguments else ["--weights", "small.pth", "--no-repair"]
+    return main(["upscale", *usual, *arguments.split()])
 
 
 @pytest.mark.parametrize(("right", "names"), [("b.png", ["a.png", "b.png"]), ("other/a.png", ["a_L.png", "a_R.png"])])
@@ -57,7 +55,13 @@ def test_alpha_is_enlarged_with_the_picture():
         ("a.png absent.png -o out", "absent.png: No such file"),
         ("a.png small.pth -o out", "small.pth is not a picture"),
         ("a.png cut.png -o out", "cannot read cut.png"),
-        ("a.png tall.png -o out", "a.png is 8x5, tall.png is 5x8"),
+        ("a.png tall.png -o out", "a.png and tall.png: the views differ in size: the left is 8x5, the right is 5x8"),
+        ("a.png -o out", "a.png holds one view"),
+        ("a.png other -o out", "two files or two folders"),
+        ("tall.png -o out --layout side-by-side", "does not split"),
+        ("a.png b.png -o out --device cuda:7", "no device"),
+        ("a.png b.png -o out --memory 0", "positive number"),
+        ("a.png b.png -o out --memory 0.000001", "budget of at least"),
         ("a.png b.png -o out --scale 2", "holds x4 weights"),
         ("a.png b.png -o out --weights a.png", "a.png is damaged or not a checkpoint"),
         ("a.png b.png -o out --weights cvhssr-s", "cannot download"),
@@ -84,7 +88,7 @@ def test_a_usage_error_is_one_line(capsys):
     with pytest.raises(SystemExit, match="2"):
         upscale("a.png")
     (line,) = capsys.readouterr().err.splitlines()
-    assert "RIGHT" in line
+    assert "--output" in line
 
 
 def test_help_does_not_import_torch():

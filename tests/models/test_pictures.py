@@ -1,21 +1,47 @@
+"""Each kind of picture file comes through `upscale` whole."""
+
+import io
 import struct
 import zlib
 
+import imagecodecs
 import numpy as np
 import pytest
+import tifffile
 import torch
-from PIL import ExifTags, Image
+import torch.nn.functional as F
+from PIL import ExifTags, Image, ImageCms
 
+import stereosr_models as sm
 from stereosr_models.files import atomic_write
-from stereosr_models.pictures import read_picture, to_image, write_png
+from stereosr_models.media.pictures import read_picture
+from tests.support.scenes import bilinear_network, pixels, save, texture
 
-PIXELS = np.random.default_rng(0).integers(0, 256, (4, 6, 4), dtype=np.uint8)
+RGBA = np.dstack([texture(6, 10), texture(6, 10, 1)[..., 0]])
+PROFILE = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+
+
+def enlarged(path):
+    (outcome,) = sm.upscale(path, path, output=path.parent / "out", weights=bilinear_network(), repair=False)
+    return outcome.outputs[0]
+
+
+def assert_enlarges(result, levels):
+    planes = torch.from_numpy(np.atleast_3d(levels).astype(np.float64)).permute(2, 0, 1)[None]
+    colours = 1 if planes.shape[1] < 3 else 3
+    parts = [F.interpolate(planes[:, :colours], scale_factor=2, mode="bilinear")]
+    if planes.shape[1] > colours:
+        parts.append(F.interpolate(planes[:, colours:], scale_factor=2, mode="bicubic"))
+    expected = torch.cat(parts, 1)[0].permute(1, 2, 0).clamp(0, np.iinfo(levels.dtype).max).numpy()
+    assert result.dtype == levels.dtype
+    np.testing.assert_allclose(np.atleast_3d(result), expected, atol=0.55, rtol=0)
 
 
 @pytest.mark.parametrize(
     ("mode", "suffix", "written"),
     [
         ("RGB", "png", "RGB"),
+        ("RGB", "bmp", "RGB"),
         ("RGBA", "png", "RGBA"),
         ("L", "png", "L"),
         ("LA", "png", "LA"),
@@ -24,43 +50,38 @@ PIXELS = np.random.default_rng(0).integers(0, 256, (4, 6, 4), dtype=np.uint8)
         ("CMYK", "tiff", "RGB"),
     ],
 )
-def test_modes_come_through(tmp_path, mode, suffix, written):
-    image = Image.fromarray(PIXELS).convert(mode)
+def test_modes(tmp_path, mode, suffix, written):
+    image = Image.fromarray(RGBA).convert(mode)
     image.save(tmp_path / f"in.{suffix}")
-    result = to_image(read_picture(tmp_path / f"in.{suffix}"))
-    assert result.mode == written
-    assert result.tobytes() == image.convert(written).tobytes()
+    assert_enlarges(pixels(enlarged(tmp_path / f"in.{suffix}")), np.array(image.convert(written)))
 
 
-def test_sixteen_bit_grey_and_its_profile_are_kept(tmp_path):
-    levels = np.array([[0, 255, 256], [30001, 65534, 65535]], dtype=np.uint16)
-    Image.fromarray(levels).save(tmp_path / "in.png", icc_profile=b"profile")
-    picture = read_picture(tmp_path / "in.png")
-    assert torch.allclose(picture.rgb[1], torch.from_numpy(levels / 65535).float())
-    write_png(to_image(picture), tmp_path / "out.png")
-    with Image.open(tmp_path / "out.png") as written:
-        assert np.array_equal(written, levels)
-        assert written.info["icc_profile"] == b"profile"
+def deep(channels):
+    return np.random.default_rng(0).integers(0, 65536, (6, 10, channels), dtype=np.uint16)
 
 
-def test_sixteen_bit_colour_is_reduced_with_a_warning(tmp_path):
-    chunks = [
-        b"IHDR" + struct.pack(">IIBBBBB", 1, 1, 16, 2, 0, 0, 0),
-        b"IDAT" + zlib.compress(struct.pack(">B3H", 0, 0, 0x8080, 0xFFFF)),
-        b"IEND",
-    ]
-    body = b"".join(struct.pack(">I", len(c) - 4) + c + struct.pack(">I", zlib.crc32(c)) for c in chunks)
-    (tmp_path / "in.png").write_bytes(b"\x89PNG\r\n\x1a\n" + body)
-    with pytest.warns(UserWarning, match="16 bits"):
-        picture = read_picture(tmp_path / "in.png")
-    assert torch.allclose(picture.rgb.flatten(), torch.tensor([0, 128 / 255, 1]))
+@pytest.mark.parametrize("channels", [1, 2, 3, 4])
+def test_sixteen_bit_png(tmp_path, channels):
+    (tmp_path / "in.png").write_bytes(imagecodecs.png_encode(deep(channels)))
+    assert_enlarges(imagecodecs.png_decode(enlarged(tmp_path / "in.png").read_bytes()), deep(channels))
 
 
-def test_exif_rotation_is_applied(tmp_path):
+@pytest.mark.parametrize("options", [{}, {"compression": "lzw"}, {"byteorder": ">"}, {"planarconfig": "separate"}])
+def test_sixteen_bit_tiff_with_rotation(tmp_path, options):
+    levels = np.moveaxis(deep(3), 2, 0) if "planarconfig" in options else deep(3)
+    tifffile.imwrite(tmp_path / "in.tif", levels, photometric="rgb", extratags=[(274, "H", 1, 6)], **options)
+    assert np.array_equal(read_picture(tmp_path / "in.tif").levels, np.rot90(deep(3), -1))
+
+
+@pytest.mark.parametrize("suffix", ["png", "jpg", "tif", "webp"])
+def test_rotation_is_applied_and_the_profile_kept(tmp_path, suffix):
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation] = 6
-    Image.fromarray(PIXELS).save(tmp_path / "in.png", exif=exif)
-    assert np.array_equal(to_image(read_picture(tmp_path / "in.png")), np.rot90(PIXELS, -1))
+    upright = pixels(save(RGBA[..., :3], tmp_path / f"plain.{suffix}"))
+    with Image.open(enlarged(save(RGBA[..., :3], tmp_path / f"in.{suffix}", exif=exif, icc_profile=PROFILE))) as result:
+        assert result.info["icc_profile"] == PROFILE
+        assert not result.getexif()
+        assert_enlarges(np.array(result), np.rot90(upright, -1))
 
 
 def test_floats_of_unknown_range_are_refused(tmp_path):
@@ -69,15 +90,26 @@ def test_floats_of_unknown_range_are_refused(tmp_path):
         read_picture(tmp_path / "in.tiff")
 
 
-def test_an_interrupted_write_leaves_the_old_file(tmp_path):
-    path = tmp_path / "file"
-    path.write_bytes(b"old")
+@pytest.mark.parametrize("size", [(5000, 5000), (9000, 9000), (100_000, 100_000)])
+def test_a_huge_picture_is_refused_from_its_header(tmp_path, size):
+    """The file holds no pixels, so decoding it would give another error."""
+    file = io.BytesIO()
+    Image.new("L", (1, 1)).save(file, "PNG")
+    header = b"IHDR" + struct.pack(">II", *size) + file.getvalue()[24:29]
+    data = file.getvalue()[:12] + header + struct.pack(">I", zlib.crc32(header)) + file.getvalue()[33:]
+    (tmp_path / "in.png").write_bytes(data)
+    with pytest.raises(ValueError, match="limit of"):
+        read_picture(tmp_path / "in.png")
 
-    def write():
-        with atomic_write(path) as file:
+
+def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
+    (tmp_path / "a").write_bytes(b"old")
+
+    def fail():
+        with atomic_write(tmp_path / "a") as file:
             file.write(b"new")
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        write()
-    assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"old"]
+        fail()
+    assert [(path.name, path.read_bytes()) for path in tmp_path.iterdir()] == [("a", b"old")]

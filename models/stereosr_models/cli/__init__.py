@@ -1,28 +1,25 @@
 """The `stereosr` command.
 
-Each command is a module with `add_arguments(parser)` and `run(arguments)`. Heavy imports go inside `run`, so that
---help answers at once.
+Each command is a module with `add_arguments(parser)` and `run(arguments)`, which gives the exit status.
+Heavy imports go inside `run`, so that --help answers at once.
 """
 
 import argparse
-import sys
 import warnings
 from collections.abc import Sequence
 from typing import NoReturn
 
-from stereosr_models.cli import info, upscale
+from stereosr_models.cli import evaluate, info, upscale
+from stereosr_models.cli.options import say
+from stereosr_models.files import describe_error
 
-COMMANDS = {"upscale": upscale, "info": info}
+COMMANDS = {"upscale": upscale, "eval": evaluate, "info": info}
 _INTERRUPTED = 130
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"stereosr: error: {message} (see {self.prog} --help)\n")
-
-
-def _say(kind: str, message: object) -> None:
-    print(f"stereosr: {kind}: {' '.join(str(message).split()) or type(message).__name__}", file=sys.stderr)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -32,16 +29,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     for name, command in COMMANDS.items():
         command.add_arguments(commands.add_parser(name, help=command.__doc__, description=command.__doc__))
     arguments = parser.parse_args(argv)
+    chosen, traceback = COMMANDS[vars(arguments).pop("command")], vars(arguments).pop("traceback")
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: _say("warning", message)
-            COMMANDS[arguments.command].run(arguments)
+            warnings.showwarning = lambda message, *_, **__: say("warning", message)
+            return chosen.run(arguments)
     except KeyboardInterrupt:
-        _say("error", "interrupted")
+        say("error", "interrupted")
         return _INTERRUPTED
     except Exception as error:
-        if arguments.traceback:
+        if traceback:
             raise
-        _say("error", f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else error)
+        say("error", describe_error(error))
         return 1
-    return 0

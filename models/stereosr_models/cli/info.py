@@ -8,7 +8,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     """This command has none."""
 
 
-def run(arguments: Namespace) -> None:
+def run(arguments: Namespace) -> int:
     import torch
 
     from stereosr_models import devices
@@ -19,3 +19,4 @@ def run(arguments: Namespace) -> None:
         print(f"{device}: {description}")
     print(f"default device: {devices.default_device()}")
     print(f"downloaded weights: {cache_folder()}")
+    return 0

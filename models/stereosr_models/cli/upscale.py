@@ -1,30 +1,42 @@
-"""Enlarge a stereo pair, and write each view to DIR/<input stem>.png."""
+"""Enlarge stereo pictures or video: two views, one file that holds both, or folders of either."""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from stereosr_models.cli.options import add_ensemble, say
+
+_LAYOUTS = ["side-by-side", "over-under"]
+
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("left", type=Path, metavar="LEFT", help="the left view")
-    parser.add_argument("right", type=Path, metavar="RIGHT", help="the right view")
-    parser.add_argument("-o", "--output", type=Path, required=True, metavar="DIR", help="the folder to write to")
-    parser.add_argument(
-        "--weights",
-        default="cvhssr-t",
-        metavar="FILE_OR_NAME",
-        help="a checkpoint, or published weights to download: cvhssr-t (default) or cvhssr-s",
-    )
-    parser.add_argument("--scale", type=int, metavar="N", help="2 or 4 (default: the checkpoint's own, else 4)")
+    add = parser.add_argument
+    add("left", type=Path, metavar="LEFT", help="the left view, a file with both views, or a folder")
+    add("right", type=Path, nargs="?", metavar="RIGHT", help="the right view, or a folder of them")
+    add("-o", "--output", type=Path, required=True, metavar="DIR", help="the folder to write to")
+    add("--layout", choices=_LAYOUTS, help="how one picture or video holds both views, the left one first")
+    add("--swap-eyes", action="store_true", help="the input has its eyes the other way round")
+    add("--form", choices=["files", *_LAYOUTS, "anaglyph", "mpo", "jps", "pns"], help="default: that of the input")
+    add_ensemble(parser, precision="auto")
+    add("--memory", type=float, metavar="GIB", help="for the network (default: 2 on a CPU, most of a GPU's)")
+    add("--no-repair", dest="repair", action="store_false", help="keep a result even if the network diverged")
+    add("--no-align", dest="align", action="store_false", help="do not compensate for rows that are out of line")
 
 
-def run(arguments: Namespace) -> None:
-    from stereosr_models import devices, load, pictures, upscaling
+def run(arguments: Namespace) -> int:
+    from tqdm import tqdm
 
-    pair = upscaling.read_pair(arguments.left, arguments.right)
-    paths = upscaling.output_paths(arguments.left, arguments.right, arguments.output)
-    model = load(arguments.weights, arguments.scale).to(devices.default_device())
-    # Both views are checked before either is written.
-    images = [pictures.to_image(picture) for picture in upscaling.upscale_pair(model, *pair)]
-    for image, path in zip(images, paths, strict=True):
-        pictures.write_png(image, path)
-        print(path)
+    from stereosr_models.upscaling import Outcome, UpscaleError, upscale
+
+    def report(outcome: Outcome) -> None:
+        if outcome.error:
+            say("error", outcome.error)
+        for remark in outcome.remarks:
+            say("note", remark)
+        for path in outcome.outputs:
+            tqdm.write(f"{path} (already done)" if outcome.already_done else str(path))
+
+    try:
+        upscale(**vars(arguments) | {"weights": arguments.weights or "cvhssr-t"}, on_outcome=report)
+    except UpscaleError:
+        return 1
+    return 0

@@ -53,6 +53,15 @@ class StereoNetwork(nn.Module):
         """The architecture that a state dict's keys and shapes point to, or None if it is of another family."""
         raise NotImplementedError
 
+    @property
+    def row_multiple(self) -> int:
+        """A strip of a picture should start at a multiple of this."""
+        return 1
+
+    def bytes_per_pixel(self) -> int:
+        """An upper estimate of float32 inference's working memory, for each input pixel of a pair."""
+        raise NotImplementedError
+
     def enlarge(self, views: Tensor) -> Tensor:
         """The network itself, on checked 2N x 3 x H x W views, the left ones first."""
         raise NotImplementedError

@@ -115,6 +115,10 @@ class GatedNetwork(StereoNetwork):
             "cross_view_blocks": crossed if 0 < len(crossed) < depth else None,
         }
 
+    def bytes_per_pixel(self) -> int:
+        # Eight maps of the body's width at most, which stay pooled while the tail holds five of the result's.
+        return 2 * 4 * (8 * self.intro.out_channels + 5 * 3 * self.scale**2)
+
     def enlarge(self, views: Tensor) -> Tensor:
         views = views.contiguous(memory_format=torch.channels_last)
         # Half precision would cost the most PSNR in the first and the last convolution.

@@ -141,6 +141,13 @@ class SwinFSR(StereoNetwork):
             "textbook": "textbook" in shapes,
         }
 
+    @property
+    def row_multiple(self) -> int:
+        return self.window[0]
+
+    def bytes_per_pixel(self) -> int:
+        return 2 * 4 * (12 * self.conv_first.out_channels + 3 * TAIL_WIDTH * self.scale**2)
+
     def enlarge(self, views: Tensor) -> Tensor:
         height, width = views.shape[2:]
         padded = reflect_to_multiple(views, self.window)

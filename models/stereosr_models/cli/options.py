@@ -1,0 +1,33 @@
+"""Options and messages that several commands share."""
+
+import sys
+from argparse import ArgumentParser
+
+
+def add_device(parser: ArgumentParser, precision: str = "auto") -> None:
+    parser.add_argument("--device", default="auto", help="such as cpu or cuda:1 (default: a GPU if there is one)")
+    parser.add_argument(
+        "--precision",
+        default=precision,
+        choices=["auto", "fp32", "bf16", "fp16"],
+        help=f"auto is fp32 on a CPU and half on an NVIDIA GPU (default: {precision})",
+    )
+
+
+def add_ensemble(parser: ArgumentParser, precision: str) -> None:
+    parser.add_argument(
+        "--weights",
+        action="append",
+        metavar="FILE_OR_NAME",
+        help="a checkpoint, or published weights: cvhssr-t (default) or cvhssr-s; repeat it to average several",
+    )
+    parser.add_argument("--scale", type=int, metavar="N", help="2 or 4 (default: the checkpoint's own, else 4)")
+    parser.add_argument("--flips", action="store_true", help="average over four flips, which takes four times as long")
+    add_device(parser, precision)
+
+
+def say(kind: str, message: object) -> None:
+    """One line on standard error, above any progress bar."""
+    from tqdm import tqdm
+
+    tqdm.write(f"stereosr: {kind}: {' '.join(str(message).split())}", file=sys.stderr)

@@ -1,0 +1,1 @@
+"""Datasets of stereo pairs, for scoring and for training."""

@@ -1,0 +1,73 @@
+"""One or more networks on a device, averaged as in the papers' challenge entries."""
+
+import copy
+import functools
+import hashlib
+import os
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from stereosr_kernels.runtime.precision import tf32
+from stereosr_models import devices
+from stereosr_models.checkpoints import load
+from stereosr_models.networks import StereoNetwork
+
+Weights = str | os.PathLike[str] | StereoNetwork
+Enlarge = Callable[[Tensor], Tensor]
+"""From a pair, 2 x 3 x H x W with the left view first, to the enlarged pair."""
+
+
+def _flipped(pair: Tensor, axes: tuple[int, ...]) -> Tensor:
+    """A mirrored scene's left view is the mirrored right one; else its disparities would change sign."""
+    return pair.flip((0, *axes) if 3 in axes else axes) if axes else pair
+
+
+class Ensemble:
+    """Called with a pair in [0, 1], it gives the mean over its networks, and with `flips` over four flips."""
+
+    def __init__(
+        self,
+        weights: Weights | Sequence[Weights],
+        scale: int | None = None,
+        flips: bool = False,
+        device: str = "auto",
+        precision: str = "fp32",
+    ) -> None:
+        sources = [weights] if isinstance(weights, (str, os.PathLike, StereoNetwork)) else list(weights)
+        self.device = devices.choose_device(device)
+        self.dtype, self.flips = devices.choose_precision(precision, self.device), flips
+        networks = [copy.deepcopy(s) if isinstance(s, StereoNetwork) else load(s, scale) for s in sources]
+        self.networks = [network.to(self.device, torch.float32).eval() for network in networks]
+        scales = {network.scale for network in networks} | {scale} - {None}
+        if not networks or len(scales) != 1:
+            raise ValueError(f"an ensemble needs weights of one scale, not of {sorted(filter(None, scales))}")
+        self.scale = networks[0].scale
+
+    def digest(self) -> str:
+        """Changes with anything that changes the results."""
+        digest = hashlib.sha256(repr((self.flips, self.dtype, [n.architecture for n in self.networks])).encode())
+        for network in self.networks:
+            for parameter in network.parameters():
+                digest.update(parameter.detach().cpu().contiguous().numpy().data)
+        return digest.hexdigest()
+
+    @torch.inference_mode()
+    def __call__(self, pair: Tensor, guard: Callable[[Enlarge, Tensor], Tensor] | None = None) -> Tensor:
+        """In float32, on the ensemble's device. `guard(enlarge, pair)` stands in for each `enlarge(pair)`."""
+        pair, total = pair.to(self.device), None
+        flips = [(), (2,), (3,), (2, 3)] if self.flips else [()]
+        for network in self.networks:
+            enlarge = functools.partial(self._enlarge, network)
+            for axes in flips:
+                flipped = _flipped(pair, axes)
+                result = _flipped(enlarge(flipped) if guard is None else guard(enlarge, flipped), axes)
+                total = result if total is None else total.add_(result)
+        assert total is not None
+        count = len(self.networks) * len(flips)
+        return total if count == 1 else total.div_(count)
+
+    def _enlarge(self, network: StereoNetwork, pair: Tensor) -> Tensor:
+        with tf32(False) if self.dtype == torch.float32 else torch.autocast(self.device.type, self.dtype):
+            return network.enlarge(pair).float()

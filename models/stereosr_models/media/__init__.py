@@ -1,0 +1,1 @@
+"""Stereo pictures and video, in the forms that people store them."""

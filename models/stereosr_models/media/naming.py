@@ -1,0 +1,78 @@
+"""Finds the two views of a scene by their names, never by their order in a listing."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Iterable
+from pathlib import Path, PurePath
+from typing import TypeVar
+
+LEFT, RIGHT = 0, 1
+_SIDES = {"l": LEFT, "left": LEFT, "r": RIGHT, "right": RIGHT}
+# iPASSR's and Middlebury's files, then KITTI's folders.
+_STEMS = {
+    "hr0": LEFT,
+    "hr1": RIGHT,
+    "lr0": LEFT,
+    "lr1": RIGHT,
+    "im0": LEFT,
+    "im1": RIGHT,
+    "view1": LEFT,
+    "view5": RIGHT,
+}
+_FOLDERS = {"colored_0": LEFT, "colored_1": RIGHT, "image_2": LEFT, "image_3": RIGHT, **_SIDES}
+_SIDE_LAST = re.compile(r"(?:(?P<scene>.*)[_. -])?(?P<side>l|r|left|right)", re.IGNORECASE)
+_SIDE_FIRST = re.compile(r"(?P<side>left|right)[_. -]?(?P<scene>\d.*)", re.IGNORECASE)
+
+Scene = tuple[str, ...]
+"""A file's folders and stem, without what tells its eye."""
+Key = TypeVar("Key", bound=Hashable)
+
+
+def list_files(folder: Path, suffixes: Collection[str], leave_out: Path | None = None) -> list[Path]:
+    """The files of these kinds under a folder, in order. Hidden files and folders, such as macOS adds, are not."""
+    found, visited = [], set() if leave_out is None else {leave_out.resolve()} - {folder.resolve()}
+
+    def refuse(error: OSError) -> None:
+        raise error
+
+    for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
+        real = Path(os.path.realpath(parent))
+        if real in visited:
+            folders.clear()
+            continue
+        if folders:  # Only such a folder can lead back to itself.
+            visited.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith(".") and name != "__MACOSX")
+        wanted = (name for name in names if not name.startswith(".") and os.path.splitext(name)[1].lower() in suffixes)
+        found += [Path(parent, name) for name in sorted(wanted)]
+    return found
+
+
+def identify(path: PurePath) -> tuple[Scene, int] | None:
+    """The scene and the eye that a relative path names, if it names any."""
+    *folders, _ = path.parts
+    if (eye := _STEMS.get(path.stem.lower())) is not None:
+        return tuple(folders), eye
+    if match := _SIDE_LAST.fullmatch(path.stem) or _SIDE_FIRST.fullmatch(path.stem):
+        return (*folders, *filter(None, [match["scene"]])), _SIDES[match["side"].lower()]
+    for index in reversed(range(len(folders))):
+        if (eye := _FOLDERS.get(folders[index].lower())) is not None:
+            return (*folders[:index], *folders[index + 1 :], path.stem), eye
+    return None
+
+
+def pair_up(views: Iterable[tuple[Key, int, Path]]) -> tuple[dict[Key, tuple[Path, Path]], list[str]]:
+    """From (scene, eye, file), each scene's left and right file, and a complaint for each with no clear pair."""
+    scenes: dict[Key, tuple[list[Path], list[Path]]] = defaultdict(lambda: ([], []))
+    for scene, eye, path in views:
+        scenes[scene][eye].append(path)
+    pairs, complaints = {}, []
+    for scene, (lefts, rights) in scenes.items():
+        if len(lefts) == len(rights) == 1:
+            pairs[scene] = lefts[0], rights[0]
+        elif len(lefts) > 1 or len(rights) > 1:
+            complaints.append(f"{' and '.join(map(str, max(lefts, rights, key=len)))} name the same view")
+        else:
+            complaints.append(f"{(lefts or rights)[0]} has no {'right' if lefts else 'left'} view beside it")
+    return pairs, complaints

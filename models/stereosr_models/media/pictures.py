@@ -1,0 +1,195 @@
+"""Picture files to arrays and back."""
+
+import contextlib
+import io
+import struct
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import imagecodecs
+import numpy as np
+from PIL import ExifTags, Image, ImageCms, ImageOps, JpegImagePlugin, PngImagePlugin
+
+SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".avif", ".gif", ".ppm", ".pgm", ".pnm")
+MAX_PIXELS, MAX_WIDTH = 1 << 24, 8192
+"""Of one view. Attention's time grows with the square of the width."""
+
+_JPEG_SIDE = 65500
+_PNG_HEADER_BYTES = 33
+_MP_ENTRIES, _MP_DISPARITY, _MP_REPRESENTATIVE = 0xB002, 0x020002, 1 << 29
+
+
+@dataclass(frozen=True)
+class Picture:
+    """`levels` is H x W x C, uint8 or uint16: grey (C = 1) or RGB (3), each with or without alpha (2, 4)."""
+
+    levels: np.ndarray
+    icc_profile: bytes | None = None
+
+    @property
+    def size(self) -> str:
+        return f"{self.levels.shape[1]}x{self.levels.shape[0]}"
+
+    @property
+    def is_grey(self) -> bool:
+        return self.levels.shape[2] < 3
+
+    @property
+    def has_alpha(self) -> bool:
+        return self.levels.shape[2] % 2 == 0
+
+    def with_levels(self, levels: np.ndarray) -> "Picture":
+        return replace(self, levels=levels)
+
+    def converted(self, grey: bool, alpha: bool, dtype: np.dtype | type) -> "Picture":
+        """With other channels or depth. Colour is never made grey, and alpha is dropped or opaque."""
+        levels, top = self.levels, np.iinfo(dtype).max
+        if levels.dtype != dtype:
+            levels = (levels * np.float32(top / np.iinfo(levels.dtype).max) + 0.5).astype(dtype)
+        if (grey, alpha) == (self.is_grey, self.has_alpha):
+            return self.with_levels(levels)
+        planes = [levels[..., :1]] * (1 if grey else 3) if self.is_grey else [levels[..., :3]]
+        if alpha:
+            planes.append(levels[..., -1:] if self.has_alpha else np.full_like(levels[..., :1], top))
+        # A grey profile cannot describe RGB.
+        return Picture(np.concatenate(planes, 2), self.icc_profile if grey == self.is_grey else None)
+
+    def rgb8(self) -> np.ndarray:
+        return self.converted(grey=False, alpha=False, dtype=np.uint8).levels
+
+
+def check_size(width: int, height: int, grid: tuple[int, int] = (1, 1)) -> None:
+    """`grid` is how many views lie across and down."""
+    if width * height > MAX_PIXELS * grid[0] * grid[1] or width > MAX_WIDTH * grid[0]:
+        raise ValueError(f"{width}x{height} is past the limit of {MAX_PIXELS:,} pixels, and {MAX_WIDTH} across, a view")
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[Image.Image]:
+    with path.open("rb") as file, warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+        try:
+            with Image.open(file) as image:
+                yield image
+        except Image.UnidentifiedImageError as error:
+            raise ValueError(f"{path} is not a picture in a known format") from error
+        except (OSError, SyntaxError, ValueError, RuntimeError, EOFError, Image.DecompressionBombError) as error:
+            raise ValueError(f"cannot read {path}: {error}") from error
+
+
+def read_picture(path: Path, grid: tuple[int, int] = (1, 1)) -> Picture:
+    """The picture as a viewer shows it, turned as its EXIF data says. Its size is checked before it is decoded."""
+    with _opened(path) as image:
+        return _decode(image, path, grid)
+
+
+def read_eyes(path: Path) -> tuple[Picture, Picture]:
+    """The two views in a multi-picture JPEG, left first."""
+    with _opened(path) as image:
+        entries, form, eyes = getattr(image, "mpinfo", {}).get(_MP_ENTRIES, ()), (image.size, image.mode), []
+        for frame, entry in enumerate(entries):
+            image.seek(frame)
+            # Phones store previews, depth maps and gain maps in the same way.
+            if (image.size, image.mode) == form and "Thumbnail" not in entry["Attribute"]["MPType"]:
+                eyes.append(_decode(image, path, (1, 1)))
+            if len(eyes) == 2:
+                return eyes[0], eyes[1]
+    extra = "; its other pictures are previews or maps" if entries else ""
+    raise ValueError(f"{path} holds one view{extra}. Give the right view too, or a layout if it shows both")
+
+
+def _decode(image: Image.Image, path: Path, grid: tuple[int, int]) -> Picture:
+    # Reading a PNG's EXIF data may decode it, and TIFF gives its size already turned.
+    check_size(min(image.size), max(image.size), grid)
+    deep = image.mode in ("RGB", "RGBA") and image.format in ("PNG", "TIFF") and _bits(image) > 8
+    profile = image.info.get("icc_profile") or None
+    picture = (
+        Picture(_deep_levels(image, path), profile) if deep else _from_pillow(ImageOps.exif_transpose(image), profile)
+    )
+    check_size(picture.levels.shape[1], picture.levels.shape[0], grid)
+    return picture
+
+
+def _bits(image: Image.Image) -> int:
+    if image.format == "TIFF":
+        return int(np.max(image.getexif().get(ExifTags.Base.BitsPerSample, 8)))
+    return 16 if any(";16" in str(tile.args) for tile in getattr(image, "tile", ())) else 8
+
+
+def _deep_levels(image: Image.Image, path: Path) -> np.ndarray:
+    """Pillow would keep only the upper 8 bits of 16-bit colour."""
+    exif = image.getexif()
+    orientation, planar = exif.get(ExifTags.Base.Orientation, 1), exif.get(ExifTags.Base.PlanarConfiguration) == 2
+    levels = (imagecodecs.png_decode if image.format == "PNG" else imagecodecs.tiff_decode)(path.read_bytes())
+
+    def turned(plane: np.ndarray) -> np.ndarray:
+        channel = Image.fromarray(plane)
+        channel.getexif()[ExifTags.Base.Orientation] = orientation
+        return np.asarray(ImageOps.exif_transpose(channel))
+
+    return np.stack([turned(plane) for plane in (levels if planar else np.moveaxis(levels, 2, 0))], 2)
+
+
+def _from_pillow(image: Image.Image, profile: bytes | None) -> Picture:
+    if image.mode in ("I", "F"):
+        raise ValueError("its values are integers or floats of unknown range; save it as an 8- or 16-bit PNG")
+    if image.mode.startswith("I;16"):
+        planes = [np.asarray(image).astype(np.uint16)]
+        if "transparency" in image.info:
+            planes.append((planes[0] != image.info["transparency"]) * np.uint16(65535))
+        return Picture(np.stack(planes, 2), profile)
+    if image.mode in ("CMYK", "LAB"):
+        if profile and image.mode == "CMYK":
+            srgb = ImageCms.createProfile("sRGB")
+            image = ImageCms.profileToProfile(image, io.BytesIO(profile), srgb, outputMode="RGB") or image
+        profile = None
+    mode = ("L" if image.mode in ("1", "L", "LA") else "RGB") + "A" * image.has_transparency_data
+    return Picture(np.atleast_3d(np.asarray(image.convert(mode))), profile)
+
+
+def encode_png(picture: Picture, comment: str) -> bytes:
+    # On photos, stronger settings take several times as long for a slightly smaller file.
+    options = {"level": 1, "filter": imagecodecs.PNG.FILTER.UP, "strategy": imagecodecs.PNG.STRATEGY.RLE}
+    data = bytes(imagecodecs.png_encode(np.ascontiguousarray(picture.levels), **options))
+    chunks = io.BytesIO()
+    PngImagePlugin.putchunk(chunks, b"tEXt", b"comment\0" + comment.encode())
+    if picture.icc_profile:
+        PngImagePlugin.putchunk(chunks, b"iCCP", b"ICC profile\0\0" + imagecodecs.zlib_encode(picture.icc_profile))
+    return b"".join([data[:_PNG_HEADER_BYTES], chunks.getvalue(), memoryview(data)[_PNG_HEADER_BYTES:]])
+
+
+def encode_jpeg(pictures: Sequence[Picture], comment: str) -> bytes:
+    """A JPEG, or for two pictures an MPO. Neither holds alpha or 16 bits."""
+    flat = [picture.converted(picture.is_grey, alpha=False, dtype=np.uint8) for picture in pictures]
+    if max(flat[0].levels.shape) > _JPEG_SIDE:
+        raise ValueError(f"JPEG cannot hold {flat[0].size} pixels; choose another form")
+    first, *others = (Image.fromarray(p.levels[..., 0] if p.is_grey else p.levels) for p in flat)
+    options = {"quality": 95, "subsampling": 0, "comment": comment, "icc_profile": flat[0].icc_profile}
+    file = io.BytesIO()
+    if not others:
+        first.save(file, "JPEG", **options)
+        return file.getvalue()
+    first.save(file, "MPO", save_all=True, append_images=others, **options)
+    return _marked_as_stereo(file.getvalue())
+
+
+def _marked_as_stereo(mpo: bytes) -> bytes:
+    """Pillow leaves the pictures' type undefined, which 3D viewers do not take for two eyes."""
+    with Image.open(io.BytesIO(mpo)) as image:
+        first_entry = struct.pack("<LLL", 0x030000, image.mpinfo[_MP_ENTRIES][0]["Size"], 0)  # type: ignore[attr-defined]
+    marked, start = bytearray(mpo), mpo.index(first_entry)
+    struct.pack_into("<L", marked, start, _MP_DISPARITY | _MP_REPRESENTATIVE)
+    struct.pack_into("<L", marked, start + 16, _MP_DISPARITY)
+    return bytes(marked)
+
+
+def read_comment(path: Path) -> str | None:
+    """What `encode_png` or `encode_jpeg` noted in a file. Nothing is decoded, so any size will do."""
+    with path.open("rb") as file:
+        reader = PngImagePlugin.PngImageFile if file.peek(4).startswith(b"\x89PNG") else JpegImagePlugin.JpegImageFile
+        try:
+            comment = reader(file).info.get("comment")
+        except (OSError, SyntaxError):
+            return None
+    return comment.decode(errors="replace") if isinstance(comment, bytes) else comment

@@ -1,0 +1,43 @@
+"""Cuts a large picture into full-width strips. Square tiles would cut the rows that attention reads."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from stereosr_models.networks import StereoNetwork
+
+OVERLAP = 40
+"""Rows of context on each side. Local pooling reaches 22, and each block passes a little of that on."""
+_FEWEST_KEPT = 24
+
+
+class Strip(NamedTuple):
+    read: range
+    keep: range
+
+
+def plan(networks: Sequence[StereoNetwork], height: int, width: int, budget: int, firm: bool) -> list[Strip]:
+    """Strips of one height that fit `budget` bytes. A budget too small for any is exceeded, or if `firm` refused."""
+    row_bytes = width * max(network.bytes_per_pixel() for network in networks)
+    if height * row_bytes <= budget:
+        return [Strip(range(height), range(height))]
+    step = math.lcm(*(network.row_multiple for network in networks))
+
+    def whole_steps(rows: float) -> int:
+        return math.ceil(rows / step) * step
+
+    overlap = whole_steps(OVERLAP)
+    tallest, fewest = budget // row_bytes // step * step, 2 * overlap + whole_steps(_FEWEST_KEPT)
+    if tallest < fewest and firm:
+        needed = math.ceil(min(fewest, height) * row_bytes / (1 << 20))
+        raise ValueError(f"a picture {width} pixels wide needs a memory budget of at least {needed} MiB")
+    tallest = max(tallest, fewest)
+    if height <= tallest:
+        return [Strip(range(height), range(height))]
+    count = math.ceil((height - 2 * overlap) / (tallest - 2 * overlap))
+    advance = whole_steps((height - 2 * overlap) / count)
+    strips = []
+    for top in range(0, height - 2 * overlap, advance):
+        read = range(top, min(top + advance + 2 * overlap, height))
+        strips.append(Strip(read, range(top and top + overlap, height if read.stop == height else read.stop - overlap)))
+    return strips

@@ -1,0 +1,96 @@
+"""Enlarges one pair of pictures: aligned, in strips, and guarded against divergence."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from stereosr_models.ensemble import Ensemble
+from stereosr_models.media.forms import Pair
+from stereosr_models.media.pictures import Picture
+from stereosr_models.upscaling import alignment, strips
+from stereosr_models.upscaling.repair import Guard
+
+CPU_BUDGET = 2 << 30
+
+
+def to_unit(levels: np.ndarray) -> Tensor:
+    """H x W x C levels as C x H x W values in [0, 1]."""
+    return torch.from_numpy(levels.astype(np.float32)).permute(2, 0, 1).div_(np.iinfo(levels.dtype).max)
+
+
+def store_levels(levels: np.ndarray, values: Tensor) -> None:
+    """Clamps and rounds C x H x W values, in place, into H x W x C levels."""
+    top = np.iinfo(levels.dtype).max
+    torch.from_numpy(levels).permute(2, 0, 1).copy_(values.clamp_(0, 1).mul_(top).round_())
+
+
+def _colours(picture: Picture) -> Tensor:
+    return to_unit(picture.levels[..., : 1 if picture.is_grey else 3]).expand(3, -1, -1)
+
+
+class Upscaler:
+    def __init__(
+        self, ensemble: Ensemble, repair: bool = True, align: bool = True, memory: float | None = None
+    ) -> None:
+        """`memory` is the budget for the network's working maps, in GiB."""
+        if memory is not None and not 0 < memory < float("inf"):
+            raise ValueError(f"the memory budget must be a positive number of GiB, not {memory}")
+        self.ensemble, self.repair, self.align, self.firm_budget = ensemble, repair, align, memory is not None
+        if memory is not None:
+            self.budget = int(memory * (1 << 30))
+        elif ensemble.device.type == "cuda":
+            self.budget = int(0.7 * torch.cuda.mem_get_info(ensemble.device)[0])
+        else:
+            self.budget = CPU_BUDGET
+
+    def digest(self) -> str:
+        return repr((self.ensemble.digest(), self.repair, self.align, self.firm_budget and self.budget))
+
+    @torch.inference_mode()
+    def __call__(self, pair: Pair, on_strip: Callable[[int], None] = lambda count: None) -> tuple[Pair, list[str]]:
+        """The enlarged views, each in its own frame and form, and remarks for the user."""
+        if pair[0].size != pair[1].size:
+            raise ValueError(f"the views differ in size: the left is {pair[0].size}, the right is {pair[1].size}")
+        scale, (height, width, _) = self.ensemble.scale, pair[0].levels.shape
+        views = torch.stack([_colours(picture) for picture in pair])
+        offset = alignment.row_offset(views) if self.align else 0
+        margins = alignment.margins(offset)
+        if offset:
+            views = torch.stack([F.pad(v, (0, 0, *m), mode="replicate") for v, m in zip(views, margins, strict=True)])
+
+        left, right = (
+            p.with_levels(np.empty((height * scale, width * scale, p.levels.shape[2]), p.levels.dtype)) for p in pair
+        )
+        guard = Guard(scale)
+        plan = strips.plan(self.ensemble.networks, views.shape[2], width, self.budget, self.firm_budget)
+        for read, keep in plan:
+            results = self.ensemble(views[:, :, read.start : read.stop], guard if self.repair else None)
+            if not all(map(torch.isfinite, torch.aminmax(results))):
+                raise ValueError("the result holds values that are not finite, so it was not saved")
+            for source, target, result, (above, _) in zip(pair, (left, right), results, margins, strict=True):
+                rows = range(max(keep.start - above, 0), min(keep.stop - above, height))
+                first = rows.start + above - read.start
+                _store(source, target, rows, result[:, first * scale : (first + len(rows)) * scale], scale)
+            del results, result
+            on_strip(len(plan))
+
+        shift = f"the right view lies {abs(offset)} px {'lower' if offset > 0 else 'higher'}; rows were lined up"
+        return (left, right), [remark for remark in (shift if offset else None, guard.remark()) if remark]
+
+
+def _store(source: Picture, target: Picture, rows: range, colours: Tensor, scale: int) -> None:
+    if not rows:
+        return
+    levels = target.levels[rows.start * scale : rows.stop * scale]
+    store_levels(
+        levels[..., : 1 if source.is_grey else 3], colours.mean(0, keepdim=True) if source.is_grey else colours
+    )
+    if source.has_alpha:
+        top = max(rows.start - 2, 0)  # The bicubic filter reaches two rows.
+        alpha = F.interpolate(
+            to_unit(source.levels[top : rows.stop + 2, :, -1:])[None], scale_factor=scale, mode="bicubic"
+        )
+        store_levels(levels[..., -1:], alpha[0, :, (rows.start - top) * scale : (rows.stop - top) * scale])
