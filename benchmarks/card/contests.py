@@ -35,7 +35,7 @@ def contest(session: Session, worker: Worker) -> None:
     turns.sort(key=lambda turn: turn[1].startswith("autotune"))
     for target, name in turns:
         seconds = session.seconds_left()
-        if (target, name) != turns[-1]:
+        if (target, name) != turns[-1] and not session.rehearsal:  # The emulators can be slower than any limit.
             seconds = min(seconds, _MOST_SECONDS_FOR_AN_OP if target.most_ms is None else _MOST_SECONDS_FOR_A_NETWORK)
         if measurement := _measure(session, worker, target, name, seconds):
             found[target.case][name] = measurement
