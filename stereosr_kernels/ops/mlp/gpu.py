@@ -37,6 +37,7 @@ def _norm_mlp(
     view_pixels: tl.int64,
     view_tiles: tl.int32,
     PLAN: tl.constexpr,
+    MOMENTS: tl.constexpr,
     D: tl.constexpr,
     PIXELS: tl.constexpr,
     STEP: tl.constexpr,
@@ -46,7 +47,7 @@ def _norm_mlp(
     C: tl.constexpr = PLAN.channels
     view = tl.program_id(0) // view_tiles
     first, live = tiles.pixel_tile(view, tl.program_id(0) % view_tiles, view_pixels, PIXELS)
-    place = locate(source, view, first, live, (), PLAN)
+    place = locate(source, view, first, live, (), MOMENTS)
     weight, out_weight = tiles.of_view(weights, view), tiles.of_view(out_weights, view)
     channels = tiles.piece_channels(0, BLOCK, TAIL)
     inputs: tl.tuple = ()
@@ -76,7 +77,8 @@ def _norm_mlp(
             sums = sums + (tiles.dot(activated, tl.trans(block), totals[piece], PLAN),)
         totals = sums
 
-    for piece in tl.static_range(len(channels)):
+    # The tail goes first, to free registers for the block's residual.
+    for piece in tl.static_range(len(channels) - 1, -1, -1):
         total = totals[piece]
         if out_bias is not None:
             total += tiles.load_vector(out_bias, view, channels[piece], C)[None, :]
@@ -92,6 +94,8 @@ def norm_mlp(out: Tensor, a: NormMlp) -> None:
         pointwise.forward(a.contraction(hidden), [out])
         return
     plan = products(channels, a.dtype, convolutions_allow_tf32())
+    # Wide float32 pixels overflow the registers, so their norm's statistics are streamed.
+    moments = products(channels, a.x.dtype, True)
     pixels, step = (128, 32) if plan.resident else (64, 16)
     view_pixels = pixel_count(out) // views
     view_tiles = ceil_div(view_pixels, pixels)
@@ -101,7 +105,7 @@ def norm_mlp(out: Tensor, a: NormMlp) -> None:
         out,
         *(source_of(a.expansion()), pair(a.weight), pair(a.bias), pair(a.out_weight), pair(a.out_bias), a.residual),
         *(view_pixels, view_tiles),
-        *(plan, a.weight[0].shape[0], pixels, step, *split(channels, 128)),
+        *(plan, moments, a.weight[0].shape[0], pixels, step, *split(channels, 128)),
         warps=8,
         stages=2 if plan.resident else 1,
     )

@@ -105,5 +105,5 @@ def attend(out: Tensor, log_sums: Tensor, a: WindowAttention) -> None:
         *(plan, layout, whole),
         warps=warps,
         stages=2 if plan.resident and not whole else 1,
-        registers=None if whole else 255,
+        registers=windows.registers(plan),
     )

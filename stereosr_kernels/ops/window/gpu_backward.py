@@ -221,7 +221,7 @@ def gradients(
     saved = Saved(a.x, a.table[0], grad, log_sums, new_floats(grad, *log_sums.shape))
     shared = saved, a.scale, *windows.sizes_of(a), plan, layout
     programs = count * heads * layout.own_tiles * layout.slabs
-    run = functools.partial(launch, warps=warps, stages=2 if plan.resident else 1, registers=255)
+    run = functools.partial(launch, warps=warps, stages=2 if plan.resident else 1, registers=windows.registers(plan))
     run(_query_gradients, programs, x_grad, out, *shared)
     run(_key_gradients, programs, x_grad, *shared)
     if not with_table:

@@ -55,6 +55,11 @@ def plan_for(a: WindowAttention) -> tuple[Products, Layout, int]:
     return plan, layout, own // 16 if plan.tensor_cores else 4
 
 
+def registers(plan: Products) -> int | None:
+    """A thread's budget. Streamed products need a full one, but the others run more programs at once without it."""
+    return None if plan.resident else 255
+
+
 def sizes_of(a: WindowAttention) -> tuple[int, ...]:
     return *a.x.shape[2:], a.roll_y, a.roll_x, a.mask_y, a.mask_x
 
