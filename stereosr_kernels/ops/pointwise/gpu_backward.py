@@ -102,6 +102,7 @@ def weight_gradients(grad: Tensor, a: Pointwise) -> tuple[Tensor, Tensor]:
         *(plan, outputs, pixels, *slab),
         warps=8,
         stages=3 if a.dtype != torch.float32 else 2,
+        registers=128 if plan.tensor_cores and a.pooled_gain is not None else None,
     )
     return partial_sums.finish(partial, outputs, inputs)
 
