@@ -1,12 +1,13 @@
 """Lists what a network would launch on an H100, and the least time that could take. Needs no card."""
 
 import argparse
+import copy
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch._subclasses import FakeTensorMode
+from torch._subclasses.fake_tensor import FakeCopyMode, FakeTensorMode
 
 import stereosr_models as sm
 from benchmarks import roofline
@@ -21,8 +22,12 @@ _ROW = "{:<52}{:>7}{:>11}{:>10}{:>10}{:>11}{:>11}"
 
 def trace_network(name: str, setting: Setting, **options: Any) -> list[Call]:
     """The calls of one inference or, with `setting.backward`, of one training step."""
-    with FakeTensorMode(allow_non_fake_inputs=True):
-        model, views = sm.build(name, **options).train(setting.backward), pictures(setting.size)
+    # Built from real tensors, since an initialiser may read its own values.
+    model, mode = sm.build(name, **options).train(setting.backward), FakeTensorMode(allow_non_fake_inputs=True)
+    with FakeCopyMode(mode):
+        model = copy.deepcopy(model)
+    with mode:
+        views = pictures(setting.size)
 
         def forward() -> Sequence[torch.Tensor]:
             with torch.set_grad_enabled(setting.backward), setting.autocast():

@@ -69,3 +69,8 @@ def test_the_command_says_that_it_calculates(capsys, monkeypatch):
     printed = capsys.readouterr().out
     assert "Calculated, not measured" in printed
     assert printed.count("triton _norm_gate") == 4
+
+
+def test_swinfsr_runs_on_our_kernels():
+    calls = dry_run.trace_network("swinfsr-s", Setting(Size(1, 30, 90), "bf16"), depth=1, layers=1, width=16, heads=1)
+    assert {"window_attention", "norm_mlp"} <= {call.name for call in calls if call.launches and call.flops}
