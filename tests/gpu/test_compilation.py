@@ -26,6 +26,7 @@ SAMPLE = [
     (80, "bf16-autocast", r"_attention_gradients\(.*PLAN=128_"),
     (80, "bf16-autocast", r"_project\(.*source=\[float32,,.*PLAN=180_.*D=360 BACK=True"),
     (80, "bf16-autocast", r"_weight_gradients\(.*float,,bfloat16,\] PLAN=96_"),
+    (80, "tf32", r"_project\(.*,,,\[float32.*PLAN=64_.*BACK=True"),
     (80, "tf32", r"_norm_gate\(.*PLAN=96_"),
     (80, "tf32", r"_attention_gradients\(.*PLAN=128_"),
     (80, "fp32", r"_attention_gradients\(.*PLAN=96_"),

@@ -111,6 +111,9 @@ def _run(out: Tensor, source: Source, after: tuple[Pair, Pair, Tensor | None], a
     widest = 128 if outputs <= 128 and plan.tensor_cores else 64
     slab = 32 if looping else min(widest, padded(outputs))
     pixels = 128 if plan.tensor_cores and inputs % 4 == outputs % 4 == 0 else 64
+    # ptxas would squeeze these until they spill. A norm may need more than the budget.
+    scaled = source.channel_gain is not None and plan.tensor_cores and slab <= 64
+    budgeted = scaled or (looping and source.norm is None)
     view_pixels = pixel_count(out) // views
     view_tiles = ceil_div(view_pixels, pixels)
     launch(
@@ -122,8 +125,7 @@ def _run(out: Tensor, source: Source, after: tuple[Pair, Pair, Tensor | None], a
         *(plan, outputs, back, pixels, slab),
         warps=8,
         stages=2,
-        # Two programs fill a multiprocessor. A norm's statistics may need more registers.
-        registers=128 if looping and source.norm is None else None,
+        registers=128 if budgeted else None,
     )
 
 
