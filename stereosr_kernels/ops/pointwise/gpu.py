@@ -103,6 +103,14 @@ def _project(
         _write(out, total, bias, scale, residual, place, output, D)
 
 
+def _register_budget(source: Source, tensor_cores: bool, looping: bool, slab: int) -> int | None:
+    """For the forms that ptxas would squeeze until they spill."""
+    if not tensor_cores:
+        return 255 if source.norm is not None or source.gain is not None else None
+    scaled = source.channel_gain is not None and slab <= 64
+    return 128 if scaled or (looping and source.norm is None) else None
+
+
 def _run(out: Tensor, source: Source, after: tuple[Pair, Pair, Tensor | None], a: Pointwise, back: bool) -> None:
     views, inputs, outputs = len(a.weight), source.x.shape[1], out.shape[1]
     # Holding a wide pixel pays only if several slabs use it.
@@ -111,9 +119,6 @@ def _run(out: Tensor, source: Source, after: tuple[Pair, Pair, Tensor | None], a
     widest = 128 if outputs <= 128 and plan.tensor_cores else 64
     slab = 32 if looping else min(widest, padded(outputs))
     pixels = 128 if plan.tensor_cores and inputs % 4 == outputs % 4 == 0 else 64
-    # ptxas would squeeze these until they spill. A norm may need more than the budget.
-    scaled = source.channel_gain is not None and plan.tensor_cores and slab <= 64
-    budgeted = scaled or (looping and source.norm is None)
     view_pixels = pixel_count(out) // views
     view_tiles = ceil_div(view_pixels, pixels)
     launch(
@@ -125,7 +130,7 @@ def _run(out: Tensor, source: Source, after: tuple[Pair, Pair, Tensor | None], a
         *(plan, outputs, back, pixels, slab),
         warps=8,
         stages=2,
-        registers=128 if budgeted else None,
+        registers=_register_budget(source, plan.tensor_cores, looping, slab),
     )
 
 
