@@ -2,7 +2,7 @@ import functools
 
 import pytest
 import torch
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 
 import stereosr_kernels as sk
 from benchmarks.emulation import emulated_gpu
@@ -11,7 +11,13 @@ from stereosr_kernels.runtime.backends import instruction_sets
 from stereosr_kernels.runtime.precision import tf32
 
 settings.register_profile(
-    "quick", max_examples=12, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+    "quick",
+    max_examples=12,
+    phases=[Phase.explicit, Phase.generate],
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("quick")
 

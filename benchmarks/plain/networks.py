@@ -76,13 +76,22 @@ class CrossView(_Scaled):
         return left + self.l_proj3(for_left) * self.beta, right + self.r_proj3(for_right) * self.gamma
 
 
+class _Both(nn.Module):
+    def __init__(self, block: nn.Module, cross_view: nn.Module) -> None:
+        super().__init__()
+        self.blk, self.fusion = block, cross_view
+
+    def forward(self, left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
+        return self.fusion(self.blk(left), self.blk(right))
+
+
 class Stage(nn.Module):
     def __init__(self, block: nn.Module, cross_view: nn.Module) -> None:
         super().__init__()
-        self.module = nn.ModuleDict({"blk": block, "fusion": cross_view})
+        self.module = _Both(block, cross_view)
 
     def forward(self, left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
-        return self.module["fusion"](self.module["blk"](left), self.module["blk"](right))
+        return self.module(left, right)
 
 
 class PairSequential(nn.Sequential):

@@ -128,18 +128,11 @@ struct Panels {
 
   // Fills the vector of columns at `column` from a matrix that has one row for each column, scaled lane by lane.
   void pack_transposed(Index column, const float* source, Index stride, Vec scale) const {
+    const Part count = lanes_at(column, columns);
     float* target = at(column);
-    const Index count = lanes_at(column, columns).count, step = width(), length = depth;
-    for (Index k = 0; k < length; k += kLanes) {
-      const Part lanes = lanes_at(k, length);
-      Square block;
-      UNROLL for (int i = 0; i < kLanes; i++) {
-        block[i] = i < count ? load(source + (column + i) * stride + k, lanes) : Vec{};
-      }
-      transpose(block);
-      UNROLL for (int i = 0; i < kLanes; i++) {
-        if (i < lanes.count) store(target + (k + i) * step, block[i] * scale);
-      }
+    for (Index k = 0, step = width(), length = depth; k < length; k += kLanes) {
+      transpose_block(source + column * stride + k, stride, count, lanes_at(k, length),
+                      [=](int i, Vec v) INLINED { store(target + (k + i) * step, v * scale); });
     }
   }
 

@@ -8,6 +8,7 @@
 #include "norm_gate.h"
 #include "pointwise.h"
 #include "pooling.h"
+#include "transpose.h"
 #include "window.h"
 #include "window_gradients.h"
 
@@ -28,6 +29,7 @@ const Kernels kernels = {
     .norm_mlp = norm_mlp,
     .window_attention = window_attention,
     .window_attention_gradients = window_attention_gradients,
+    .transpose = transpose_map,
 };
 
 }

@@ -150,6 +150,12 @@ struct WindowAttentionGradients {
   float* table_sums;  // parts x table_size, or null
 };
 
+struct Transpose {
+  const float* x;
+  bool to_channels_last;
+  float* out;
+};
+
 template <class Arguments>
 using Kernel = void (*)(const Job&, const Arguments&);
 
@@ -168,6 +174,7 @@ struct Kernels {
   Kernel<NormMlp> norm_mlp;
   Kernel<WindowAttention> window_attention;
   Kernel<WindowAttentionGradients> window_attention_gradients;
+  Kernel<Transpose> transpose;
 };
 
 namespace avx512 {

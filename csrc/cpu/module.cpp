@@ -97,6 +97,8 @@ PYBIND11_MODULE(_cpu, m) {
   define(m, "epipolar", &Kernels::epipolar, epipolar);
   define(m, "epipolar_gradients", &Kernels::epipolar_gradients,
          [](Call c) { return EpipolarGradients{epipolar(c), c["grad"], c["query_grad"], c["value_grad"]}; });
+  define(m, "transpose", &Kernels::transpose,
+         [](Call c) { return Transpose{c["x"], c["to_channels_last"], c["out"]}; });
   define(m, "norm_mlp", &Kernels::norm_mlp, [](Call c) {
     return NormMlp{source(c),     c["weight"], c["bias"],     c["out_weight"],
                    c["out_bias"], c["hidden"], c["residual"], c["out"]};

@@ -139,6 +139,17 @@ INLINE void transpose(Square& rows) {
   }
 }
 
+// Calls put(i, column i) for a block of up to a square of values. Lanes past its rows are zero.
+template <class Put>
+INLINE void transpose_block(const float* source, Index stride, Part rows, Part columns, Put put) {
+  Square block;
+  UNROLL for (int i = 0; i < kLanes; i++) block[i] = i < rows.count ? load(source + i * stride, columns) : Vec{};
+  transpose(block);
+  UNROLL for (int i = 0; i < kLanes; i++) {
+    if (i < columns.count) put(i, block[i]);
+  }
+}
+
 // Lane i of the result combines all lanes of rows[i]: far cheaper than reducing each row alone. Spoils `rows`.
 template <int Count = kLanes, class Combine>
 INLINE Vec reduce_each(Square& rows, Combine combine) {

@@ -2,7 +2,6 @@
 
 import copy
 import functools
-import hashlib
 import os
 from collections.abc import Callable, Sequence
 
@@ -47,11 +46,7 @@ class Ensemble:
 
     def digest(self) -> str:
         """Changes with anything that changes the results."""
-        digest = hashlib.sha256(repr((self.flips, self.dtype, [n.architecture for n in self.networks])).encode())
-        for network in self.networks:
-            for parameter in network.parameters():
-                digest.update(parameter.detach().cpu().contiguous().numpy().data)
-        return digest.hexdigest()
+        return repr((self.flips, self.dtype, [network.digest() for network in self.networks]))
 
     @torch.inference_mode()
     def __call__(self, pair: Tensor, guard: Callable[[Enlarge, Tensor], Tensor] | None = None) -> Tensor:

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Sequence
 
 from torch import nn
 
-from stereosr_kernels.fusion import chain, inspection, swap
+from stereosr_kernels.fusion import inspection, linking, swap
 from stereosr_kernels.fusion.pattern import Pattern
 from stereosr_kernels.fusion.patterns import PATTERNS
 from stereosr_kernels.fusion.report import FuseError, Outcome, Report
@@ -29,7 +29,8 @@ def fuse(model: nn.Module, *, strict: bool = False, patterns: Sequence[Pattern] 
         raise FuseError(f"some blocks cannot be swapped:\n{Report(report.left)}")
     for module, chosen in survey.swaps:
         swap.install(module, chosen)
-    chain.link(model)
+    if survey.swaps:
+        linking.link(model)
     return report
 
 
@@ -61,7 +62,7 @@ class _Survey:
         """Whether the whole module runs, or will run, on the kernels."""
         name = swap.original_class(module).__name__
         if installed := swap.installed(module):
-            if isinstance(installed.pattern, chain.Chain):
+            if isinstance(installed.pattern, linking.Link):
                 return False
             self.outcomes.append(Outcome(path, name, installed.pattern.name))
             return True

@@ -2,8 +2,9 @@
 
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
+
+from stereosr_kernels.runtime.layout import arrange
 
 
 class Layouts(NamedTuple):
@@ -18,10 +19,6 @@ class Layouts(NamedTuple):
 
 def is_channels_last(x: Tensor) -> bool:
     return x.stride(1) == 1 and not x.is_contiguous()
-
-
-def arrange(x: Tensor, channels_last: bool) -> Tensor:
-    return x.contiguous(memory_format=torch.channels_last if channels_last else torch.contiguous_format)
 
 
 def as_tuple(results: Any) -> tuple[Tensor, ...]:

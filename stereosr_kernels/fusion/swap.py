@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import itertools
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,16 +39,17 @@ class Swap:
             return False
         # Under export the pattern runs as plain PyTorch that holds for every size, which released code often does not.
         exporting = torch.compiler.is_exporting() or torch.jit.is_tracing()
-        if not exporting and (reason_for_reference(x.device, x.dtype) or not self.pattern.pays(module, *inputs)):
+        if not exporting and reason_for_reference(x.device, x.dtype):
+            return False
+        # A trace has to hold for every size.
+        if not (exporting or torch.compiler.is_compiling() or self.pattern.pays(module, *inputs)):
             return False
         layers = bypassed(module, self.pattern.delegates(module))
         if _outline(layers) != self.outline or any(hindrance(layer) for layer in layers):
             return False
         if self.layouts is not None and self.layouts.after(x) is None:
             return False
-        return autocasting(x) or all(
-            p is None or p.dtype == x.dtype for layer in (module, *layers) for p in layer._parameters.values()
-        )
+        return autocasting(x) or all(p.dtype == x.dtype for p in itertools.islice(module.parameters(), 1))
 
 
 def _outline(layers: list[nn.Module]) -> tuple[str, ...]:

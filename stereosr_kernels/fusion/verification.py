@@ -11,7 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from stereosr_kernels.fusion.layouts import Layouts, arrange, as_tuple, is_channels_last
+from stereosr_kernels.fusion.layouts import Layouts, as_tuple, is_channels_last
+from stereosr_kernels.runtime.layout import arrange
 from stereosr_kernels.fusion.pattern import Inputs, Pattern
 
 TOLERANCE = 1e-6

@@ -13,6 +13,7 @@ from stereosr_kernels import ops
 from stereosr_kernels.nn import layers
 from stereosr_kernels.nn.norm import LayerNorm2d
 from stereosr_kernels.runtime.checks import check_map
+from stereosr_kernels.runtime.routing import is_observed, needs_plain_torch
 from stereosr_kernels.runtime.tensors import halves
 
 
@@ -22,7 +23,20 @@ def stack_views(left: Tensor, right: Tensor) -> Tensor:
     check_map("the right view", right, left)
     if left.shape != right.shape:
         raise ValueError(f"the views differ in size: left {tuple(left.shape)}, right {tuple(right.shape)}")
+    if _are_adjacent(left, right):
+        return left.as_strided((2 * left.shape[0], *left.shape[1:]), left.stride())
     return torch.cat([left, right])
+
+
+def _are_adjacent(left: Tensor, right: Tensor) -> bool:
+    """Whether inference can take the views for the halves of one batch, as an earlier module may have left them."""
+    if torch.is_grad_enabled() or is_observed() or needs_plain_torch() or type(left) is not Tensor:
+        return False
+    return (
+        left.untyped_storage() is right.untyped_storage()
+        and (left.stride(), left.dtype, left.is_neg(), right.is_neg()) == (right.stride(), right.dtype, False, False)
+        and right.storage_offset() - left.storage_offset() == left.shape[0] * left.stride(0)
+    )
 
 
 def _add_attention(m: Any, views: Tensor, queries: Tensor) -> Tensor:
@@ -37,7 +51,8 @@ def scam(m: Any, views: Tensor) -> Tensor:
 
 def rcam(m: Any, views: Tensor, textbook: bool = False) -> Tensor:
     normalised = layers.normalise(views, (m.norm_l, m.norm_r))
-    left, right = halves(layers.project(m.rb.body(normalised) + normalised, (m.l_proj1, m.r_proj1)))
+    queries = layers.project(m.rb.body(normalised) + normalised, (m.l_proj1, m.r_proj1))
+    left, right = halves(queries)
     centred = torch.cat([left - left.mean(3 if textbook else 1, True), right - right.mean(3, True)])
     return _add_attention(m, views, centred)
 
@@ -67,7 +82,8 @@ class CrossView(nn.Module):
         self.l_proj2, self.r_proj2 = projection(), projection()
 
     def forward(self, left: Tensor, right: Tensor | None = None) -> Tensor | tuple[Tensor, Tensor]:
-        return self.exchange(left) if right is None else halves(self.exchange(stack_views(left, right)))
+        views = self.exchange(layers.channels_last(left if right is None else stack_views(left, right)))
+        return views if right is None else halves(views)
 
     def exchange(self, views: Tensor) -> Tensor:
         raise NotImplementedError

@@ -22,6 +22,7 @@ def channel_attention(block: nn.Module) -> Any:
 
 def gated_block(block: Any, x: Tensor, pool: Callable[[Tensor], Tensor] | None) -> Tensor:
     """The block whose layers `block` holds under their released names. `pool` gives the box means."""
+    x = layers.channels_last(x)
     gated = layers.norm_gate(x, block.norm1, block.conv1, block.conv2, "simple")
     pooled_gain = None if pool is None else layers.project(pool(gated), channel_attention(block)[1])
     gain = large_kernel_gain(block.sca1, gated) if "sca1" in block._modules else None

@@ -9,6 +9,11 @@ def large_kernel_gain(attention: nn.Module, x: Tensor) -> Tensor:
     return layers.project(layers.filter_channels(layers.filter_channels(x, local), dilated), projection)
 
 
+def large_kernel_attention(attention: nn.Module, x: Tensor) -> Tensor:
+    x = layers.channels_last(x)
+    return large_kernel_gain(attention, x) * x
+
+
 class LargeKernelAttention(nn.Module):
     """`x * conv1x1(depthwise 7x7 at dilation 3(depthwise 5x5(x)))`, as in VAN and CVHSSR."""
 
@@ -19,4 +24,4 @@ class LargeKernelAttention(nn.Module):
         self.conv1 = nn.Conv2d(channels, channels, 1)
 
     def forward(self, x: Tensor) -> Tensor:
-        return large_kernel_gain(self, x) * x
+        return large_kernel_attention(self, x)

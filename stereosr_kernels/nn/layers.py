@@ -8,6 +8,8 @@ from torch import Tensor, nn
 
 from stereosr_kernels import ops
 from stereosr_kernels.ops.norm import NO_NORM
+from stereosr_kernels.runtime.checks import check_map
+from stereosr_kernels.runtime.layout import arrange
 
 Layer = Any
 """A module with `weight` and `bias`, or a (left, right) pair of them."""
@@ -28,6 +30,12 @@ def autocasting(x: Tensor) -> bool:
 
 def without_autocast(x: Tensor) -> contextlib.AbstractContextManager[Any]:
     return torch.autocast(x.device.type, enabled=False) if autocasting(x) else contextlib.nullcontext()
+
+
+def channels_last(x: Tensor) -> Tensor:
+    """For a map that several ops read, each of which would convert it again."""
+    check_map("the input", x, x)
+    return arrange(x)
 
 
 def parameters(layer: Layer) -> tuple[Any, Any]:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor, empty
 
+from stereosr_kernels.runtime.native import launch_cpu
 from stereosr_kernels.runtime.pool import POOL
 
 _POOLED_BYTES = 2 << 20
@@ -36,16 +37,22 @@ def view_by_view(function: Callable[..., Tensor], x: Tensor, *parameters: PerVie
 
 def halves(stacked: Tensor) -> tuple[Tensor, Tensor]:
     """The left and the right views of a stacked batch."""
-    left, right = stacked.unflatten(0, (2, stacked.shape[0] // 2)).unbind()
-    return left, right
+    # Slices, because the results of `chunk` and `unbind` may not be changed in place.
+    count = stacked.shape[0] // 2
+    return stacked[:count], stacked[count:]
 
 
-def new_map(like: Tensor, dtype: torch.dtype, shape: Sequence[int] | None = None) -> Tensor:
-    """An uninitialised channels-last map on `like`'s device, of its shape unless another is given."""
+def new_map(
+    like: Tensor,
+    dtype: torch.dtype,
+    shape: Sequence[int] | None = None,
+    layout: torch.memory_format = torch.channels_last,
+) -> Tensor:
+    """An uninitialised map on `like`'s device, of its shape unless another is given."""
     size = like.shape if shape is None else shape
     if type(like) is Tensor and like.is_cpu and (nbytes := math.prod(size) * dtype.itemsize) >= _POOLED_BYTES:
-        return pooled(nbytes, dtype).resize_(size, memory_format=torch.channels_last)
-    return empty(size, dtype=dtype, device=like.device, memory_format=torch.channels_last)
+        return pooled(nbytes, dtype).resize_(size, memory_format=layout)
+    return empty(size, dtype=dtype, device=like.device, memory_format=layout)
 
 
 def pooled(nbytes: int, dtype: torch.dtype) -> Tensor:
@@ -65,7 +72,20 @@ def dense(x: Tensor) -> Tensor:
     """The map as kernels read it: channels-last with no gaps, starting on a 16-byte boundary."""
     if x.is_contiguous(memory_format=torch.channels_last) and x.storage_offset() * x.element_size() % 16 == 0:
         return x
-    return new_map(x, x.dtype).copy_(x)
+    return transposed(x) if x.is_contiguous() and can_transpose(x) else new_map(x, x.dtype).copy_(x)
+
+
+def can_transpose(x: Tensor) -> bool:
+    """Whether the CPU kernel can read this map: float32, in exactly one of the two dense layouts."""
+    plain = type(x) is Tensor and x.is_cpu and x.dtype == torch.float32 and x.numel() > 0 and not x.is_neg()
+    return plain and x.is_contiguous() != x.is_contiguous(memory_format=torch.channels_last)
+
+
+def transposed(x: Tensor) -> Tensor:
+    """The same map in the other dense layout."""
+    out = new_map(x, x.dtype, layout=torch.channels_last if x.is_contiguous() else torch.contiguous_format)
+    launch_cpu("transpose", x.shape, x=x, out=out, to_channels_last=x.is_contiguous())
+    return out
 
 
 def accumulation_dtype(dtype: torch.dtype) -> torch.dtype:

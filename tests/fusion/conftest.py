@@ -6,6 +6,14 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import stereosr_kernels as sk
+from stereosr_kernels.fusion import sizes
+
+
+@pytest.fixture(autouse=True)
+def _any_size_pays(request, monkeypatch):
+    if "usual_sizes" not in request.node.name:
+        for name in ("BLOCK_ELEMENTS", "LAYER_ELEMENTS", "PIXELS_PER_CHANNEL"):
+            monkeypatch.setattr(sizes, name, 0)
 
 
 class KernelCalls(TorchDispatchMode):

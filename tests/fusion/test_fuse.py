@@ -294,3 +294,26 @@ def test_a_users_pattern_is_checked_like_ours(fuse_and_compare):
         "other mathematics",
         "could not be checked",
     ]
+
+
+def test_at_the_usual_sizes_a_tiny_map_runs_the_blocks_own_code(kernels_run_by):
+    block = networks.NAFBlock(8, None)
+    sk.fuse(block, strict=True)
+    assert not kernels_run_by(block, torch.randn(1, 8, 4, 4))
+    assert kernels_run_by(block, torch.randn(1, 8, 40, 40))
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_inference_serves_both_views_at_once(kernels_run_by, mode):
+    model, views = cvhssr(3), pair()
+    expected = model(*views)
+    sk.fuse(model)
+    with mode():
+        torch.testing.assert_close(model(*views), expected, atol=1e-4, rtol=1e-4)
+        assert kernels_run_by(model, *views).count("depthwise") == 2 * 3
+
+
+def test_an_upsampler_keeps_its_strides(fuse_and_compare):
+    tail = nn.Sequential(nn.Conv2d(8, 128, 3, padding=1), nn.PixelShuffle(2))
+    fuse_and_compare(randomise(nn.Sequential(networks.NAFBlock(8, None), tail)), torch.randn(2, 8, 5, 6))
+    assert type(tail) is not nn.Sequential

@@ -88,11 +88,11 @@ def test_torchvision_swin(fuse_and_compare, kernels_run_by, size):
         (lambda: inner("DITN", "DITN_Real").FeedForward(16, 2.66, False), "gated feed-forward"),
         (lambda: inner("OmniSR", "OSA").Gated_Conv_FeedForward(16, bias=True), "gated feed-forward"),
         (lambda: nn.Conv2d(16, 16, 7, padding=3, groups=16), "depthwise convolution"),
-        (lambda: nn.Conv2d(16, 16, 3, padding="same", dilation=2, groups=16, bias=False), "depthwise convolution"),
+        (lambda: nn.Conv2d(16, 16, (3, 7), padding="same", dilation=2, groups=16, bias=False), "depthwise convolution"),
     ],
 )
 def test_single_blocks(fuse_and_compare, kernels_run_by, build, pattern, layout):
-    block, x = randomise(build()), torch.randn(2, 16, 128, 130).contiguous(memory_format=layout)
+    block, x = randomise(build()), torch.randn(2, 16, 12, 13).contiguous(memory_format=layout)
     assert swapped(fuse_and_compare(block, x, strict=True)) == {pattern: 1}
     assert kernels_run_by(block, x)
 

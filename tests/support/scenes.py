@@ -2,9 +2,11 @@
 
 import numpy as np
 import torch
-from PIL import Image
+from PIL import Image, ImageDraw
 
 import stereosr_models as sm
+from stereosr_models.upscaling.upscaler import to_unit
+from tests.support.shared import shared_file
 
 
 def texture(height, width, seed=0):
@@ -36,3 +38,23 @@ def save(levels, path, *args, **options):
     path.parent.mkdir(parents=True, exist_ok=True)
     Image.fromarray(levels).save(path, *args, **options)
     return path
+
+
+def as_tensor(views):
+    return torch.stack([to_unit(view) for view in views])
+
+
+def page_of_text():
+    page = Image.new("RGB", (128, 48), "white")
+    for top in range(0, 48, 11):
+        ImageDraw.Draw(page).text((2, top), "The quick brown fox 123 jumps", fill="black")
+    return np.array(page)
+
+
+# What makes the published weights diverge.
+HARD = {
+    "caption": lambda: np.stack([pixels(shared_file(f"cases/caption_{eye}.png"))[..., :3] for eye in "LR"]),
+    "stripes": lambda: np.broadcast_to(np.uint8(np.arange(64) % 2 * 255)[:, None], (2, 40, 64, 3)),
+    "noise": lambda: np.random.default_rng(0).integers(0, 2, (2, 40, 64, 3), dtype=np.uint8) * 255,
+    "text": lambda: np.stack([page_of_text(), np.roll(page_of_text(), 2, 1)]),
+}

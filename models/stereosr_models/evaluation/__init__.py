@@ -109,7 +109,7 @@ def enlarge_levels(enlarge: Enlarge, low: np.ndarray) -> np.ndarray:
 
 def bicubic(low: np.ndarray, scale: int) -> np.ndarray:
     size = low.shape[2] * scale, low.shape[1] * scale
-    return np.stack([Image.fromarray(view).resize(size, Image.Resampling.BICUBIC) for view in low])
+    return np.stack([np.asarray(Image.fromarray(view).resize(size, Image.Resampling.BICUBIC)) for view in low])
 
 
 def _mismatches(paths: Sequence[Path], low: np.ndarray, high: np.ndarray, scale: int) -> list[str]:

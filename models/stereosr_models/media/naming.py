@@ -72,7 +72,7 @@ def pair_up(views: Iterable[tuple[Key, int, Path]]) -> tuple[dict[Key, tuple[Pat
         if len(lefts) == len(rights) == 1:
             pairs[scene] = lefts[0], rights[0]
         elif len(lefts) > 1 or len(rights) > 1:
-            complaints.append(f"{' and '.join(map(str, max(lefts, rights, key=len)))} name the same view")
+            complaints.append(f"{' and '.join(map(str, lefts if len(lefts) > 1 else rights))} name the same view")
         else:
             complaints.append(f"{(lefts or rights)[0]} has no {'right' if lefts else 'left'} view beside it")
     return pairs, complaints

@@ -1,5 +1,7 @@
 """What all networks share: the two calling conventions and the checks of their inputs."""
 
+import hashlib
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
@@ -57,6 +59,18 @@ class StereoNetwork(nn.Module):
     def row_multiple(self) -> int:
         """A strip of a picture should start at a multiple of this."""
         return 1
+
+    @property
+    def draws_per_image(self) -> bool:
+        """Whether training draws random numbers for each image, and not once for a batch."""
+        return False
+
+    def digest(self) -> str:
+        """A hash of the architecture and the weights."""
+        digest = hashlib.sha256(json.dumps(self.architecture, sort_keys=True).encode())
+        for parameter in self.parameters():
+            digest.update(parameter.detach().float().cpu().contiguous().numpy().data)
+        return digest.hexdigest()
 
     def bytes_per_pixel(self) -> int:
         """An upper estimate of float32 inference's working memory, for each input pixel of a pair."""

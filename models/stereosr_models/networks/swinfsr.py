@@ -145,6 +145,10 @@ class SwinFSR(StereoNetwork):
     def row_multiple(self) -> int:
         return self.window[0]
 
+    @property
+    def draws_per_image(self) -> bool:
+        return bool(self._structure["dropout"] or self._structure["stochastic_depth"])
+
     def bytes_per_pixel(self) -> int:
         return 2 * 4 * (12 * self.conv_first.out_channels + 3 * TAIL_WIDTH * self.scale**2)
 

@@ -2,10 +2,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from stereosr_kernels.runtime.backends import on_gpu
+
 
 def shuffle_onto_bilinear(subpixels: Tensor, views: Tensor, scale: int) -> Tensor:
     """`pixel_shuffle(subpixels, scale) + bilinear(views)`, for N x 3 scale^2 x H x W and N x 3 x H x W inputs."""
-    if views.device.type != "cpu":
+    if on_gpu(views) or not views.is_cpu:
         # cuDNN would round the picture to TF32 in the convolution below, and a GPU interpolates quickly.
         return _shuffle(subpixels, scale) + _bilinear(views.contiguous(), scale)
     # The enlargement is a 3x3 filter before the shuffle, which a CPU runs several times as fast as `interpolate`.

@@ -3,12 +3,15 @@
 import contextlib
 import hashlib
 import os
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
 
+from stereosr_models import bundled
+from stereosr_models.checkpoints import published
 from stereosr_models.ensemble import Ensemble, Weights
 from stereosr_models.files import Inputs, atomic_write, describe_error
 from stereosr_models.media import pictures, video
@@ -45,7 +48,7 @@ def upscale(
     right: PathLike | None = None,
     *,
     output: PathLike,
-    weights: Weights | Sequence[Weights] = "cvhssr-t",
+    weights: Weights | Sequence[Weights] | None = None,
     scale: int | None = None,
     layout: str | None = None,
     form: str | None = None,
@@ -69,7 +72,12 @@ def upscale(
     planned = list(Planner(Path(output), layout, form).plan(Path(left), None if right is None else Path(right)))
     if not planned:
         raise ValueError(f"{left} holds no pictures or videos")
-    upscaler = Upscaler(Ensemble(weights, scale, flips, device, precision), repair, align, memory)
+    upscaler = Upscaler(
+        Ensemble(_usual_weights(scale) if weights is None else weights, scale, flips, device, precision),
+        repair,
+        align,
+        memory,
+    )
     batch, outcomes = _Batch(upscaler, swap_eyes, [job for job in planned if isinstance(job, Job)]), []
     for job in progress_bar(planned, unit="pair"):
         try:
@@ -80,6 +88,14 @@ def upscale(
     if any(outcome.error for outcome in outcomes):
         raise UpscaleError(outcomes)
     return outcomes
+
+
+def _usual_weights(scale: int | None) -> Weights:
+    try:
+        return published.fetch("cvhssr-t", scale)
+    except published.DownloadError as error:
+        warnings.warn(f"using the small bundled weights, not the published CVHSSR-T: {error}", stacklevel=3)
+        return bundled.NAME
 
 
 @contextlib.contextmanager

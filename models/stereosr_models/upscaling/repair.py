@@ -21,8 +21,15 @@ def is_sound(result: Tensor, pair: Tensor) -> bool:
     lowest, highest = torch.aminmax(result)
     if not (lowest >= -MOST_OVERSHOOT and highest <= 1 + MOST_OVERSHOOT):
         return False
-    shrunk = F.interpolate(result, pair.shape[2:], mode="bicubic", antialias=True)
-    return bool((shrunk - pair).abs().max() <= MOST_SHRINK_ERROR)
+    error = (F.interpolate(result, pair.shape[2:], mode="bicubic", antialias=True) - pair).abs_()
+    # No enlargement within [0, 1] shrinks back to pixel-sized detail of full contrast, so such detail is allowed for.
+    return bool(
+        error.max() <= MOST_SHRINK_ERROR or (error <= MOST_SHRINK_ERROR + _strength(pair - _blurred(pair))).all()
+    )
+
+
+def _strength(detail: Tensor) -> Tensor:
+    return F.max_pool2d(detail.abs().amax(1, keepdim=True), 5, stride=1, padding=2)
 
 
 def _blurred(x: Tensor) -> Tensor:
@@ -34,8 +41,7 @@ def _blurred(x: Tensor) -> Tensor:
 def excess_detail(pair: Tensor, limit: float) -> Tensor:
     """What to take from the pair so that its finest detail stays under `limit`. Zero wherever it already does."""
     detail = pair - _blurred(pair)
-    strength = F.max_pool2d(detail.abs().amax(1, keepdim=True), 5, stride=1, padding=2)
-    return detail * _blurred((1 - limit / strength.clamp(min=1e-6)).clamp(min=0))
+    return detail * _blurred((1 - limit / _strength(detail).clamp(min=1e-6)).clamp(min=0))
 
 
 class Guard:

@@ -4,11 +4,13 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from stereosr_kernels.fusion import sizes
+from stereosr_kernels.fusion.layouts import is_channels_last
 from stereosr_kernels.fusion.pattern import Inputs, Pattern, map_probe
 from stereosr_kernels.fusion.patterns.structure import at, is_depthwise, is_pointwise
 from stereosr_kernels.nn import layers
 from stereosr_kernels.nn.fourier import fourier_block
-from stereosr_kernels.nn.large_kernel import large_kernel_gain
+from stereosr_kernels.nn.large_kernel import large_kernel_attention
 
 
 def reach(*convolutions: Any) -> int:
@@ -33,7 +35,7 @@ class LargeKernelAttention(Pattern):
         return [(map_probe(local.in_channels, 2, side, side + 1),)]
 
     def forward(self, module: Any, *inputs: Tensor) -> Tensor:
-        return large_kernel_gain(module, inputs[0]) * inputs[0]
+        return large_kernel_attention(module, inputs[0])
 
 
 class DepthwiseConvolution(Pattern):
@@ -45,6 +47,11 @@ class DepthwiseConvolution(Pattern):
 
     def probes(self, module: Any) -> list[Inputs]:
         return [(map_probe(module.in_channels, 1, reach(module), reach(module) + 1),)]
+
+    def pays(self, module: Any, *inputs: Any) -> bool:
+        # On channels-last CPU maps, torch's own small filters are as fast.
+        as_fast = inputs[0].is_cpu and is_channels_last(inputs[0]) and max(module.kernel_size) < 7
+        return sizes.repays_layer(inputs[0]) and not as_fast
 
     def forward(self, module: Any, *inputs: Tensor) -> Tensor:
         return layers.filter_channels(inputs[0], module)
@@ -64,4 +71,8 @@ class FourierBlock(Pattern):
         return [module.leftbranch]
 
     def forward(self, module: Any, *inputs: Tensor) -> Tensor:
-        return fourier_block(module, inputs[0])
+        # A batch of one may have any first stride, and torch's convolutions then miss that it is channels-last.
+        x = layers.channels_last(inputs[0])
+        return fourier_block(
+            module, x.permute(0, 2, 3, 1).flatten().view(x.shape[0], *x.shape[2:], x.shape[1]).permute(0, 3, 1, 2)
+        )

@@ -5,9 +5,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from stereosr_kernels.fusion import sizes
 from stereosr_kernels.fusion.pattern import Inputs, Pattern, map_probe
 from stereosr_kernels.fusion.patterns.structure import at, has_residual_scales, is_depthwise_3x3, is_norm, is_pointwise
-from stereosr_kernels.nn import cross_view
+from stereosr_kernels.nn import cross_view, layers
 from stereosr_kernels.runtime.tensors import halves
 
 _PROJECTIONS = ("l_proj1", "r_proj1", "l_proj2", "r_proj2")
@@ -23,8 +24,11 @@ class _CrossView(Pattern):
     def accepts(self, module: Any, *inputs: Any) -> bool:
         return super().accepts(module, *inputs) and inputs[0].shape == inputs[1].shape
 
+    def pays(self, module: Any, *inputs: Any) -> bool:
+        return sizes.repays_block(inputs[0], inputs[0].shape[1], packing=0.25)
+
     def forward(self, module: Any, *inputs: Tensor) -> tuple[Tensor, Tensor]:
-        views = cross_view.stack_views(*inputs)
+        views = layers.channels_last(cross_view.stack_views(*inputs))
         # Under autocast, the original's float32 residual scales widen its result.
         return halves(self.exchange(module, views.to(torch.promote_types(views.dtype, module.beta.dtype))))
 

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from stereosr_kernels import ops
+from stereosr_kernels.fusion import sizes
 from stereosr_kernels.fusion.pattern import Inputs, Pattern, map_probe
 from stereosr_kernels.fusion.patterns.convolutions import is_large_kernel_attention
 from stereosr_kernels.fusion.patterns.structure import (
@@ -69,6 +70,9 @@ class GatedBlock(Pattern):
     def accepts(self, module: Any, *inputs: Any) -> bool:
         return super().accepts(module, *inputs) and self._fits_pool(_pool(module))
 
+    def pays(self, module: Any, *inputs: Any) -> bool:
+        return sizes.repays_block(inputs[0], inputs[0].shape[1])
+
     def forward(self, module: Any, *inputs: Tensor) -> Tensor:
         pool = _pool(module)
         # Under autocast, the original's float32 residual scales widen its result.
@@ -100,6 +104,9 @@ class GatedFeedForward(Pattern):
     def probes(self, module: Any) -> list[Inputs]:
         # Look-alikes cut the map into 8 x 8 patches.
         return [(map_probe(self._layers(module)[0].in_channels, 2, 8, 16),)]
+
+    def pays(self, module: Any, *inputs: Any) -> bool:
+        return sizes.repays_block(inputs[0], inputs[0].shape[1], packing=3)
 
     def forward(self, module: Any, *inputs: Tensor) -> Tensor:
         expansion, depthwise, contraction = self._layers(module)

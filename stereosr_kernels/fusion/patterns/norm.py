@@ -3,6 +3,7 @@ from typing import Any
 from torch import Tensor
 
 from stereosr_kernels import ops
+from stereosr_kernels.fusion import sizes
 from stereosr_kernels.fusion.pattern import Inputs, Pattern, map_probe
 from stereosr_kernels.fusion.patterns.structure import at, is_affine
 
@@ -34,6 +35,9 @@ class ChannelNorm(Pattern):
         channels = self._affine(module).weight.numel()
         # Some norms choose their axis by comparing the last size with their own.
         return [(map_probe(channels, 2, 3, width),) for width in (channels + 1 if channels < 9 else 5, channels)]
+
+    def pays(self, module: Any, *inputs: Any) -> bool:
+        return sizes.repays_layer(inputs[0])
 
     def forward(self, module: Any, *inputs: Tensor) -> Tensor:
         affine = self._affine(module)

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from stereosr_kernels.fusion.pattern import Inputs, Pattern
 from stereosr_kernels.fusion.patterns.structure import at, is_linear, is_norm
+from stereosr_kernels.fusion.sizes import repays_block
 from stereosr_kernels.nn import layers
 from stereosr_kernels.nn.swin import Windows, attend, feed_forward, swinfsr_windows
 from stereosr_kernels.ops.window import reference
@@ -56,6 +57,9 @@ class _SwinLayer(Pattern):
 
     def delegates(self, module: Any) -> list[nn.Module]:
         return [getattr(module, name) for name in self.drop_paths]
+
+    def pays(self, module: Any, *inputs: Any) -> bool:
+        return repays_block(inputs[0], inputs[0].shape[-1], packing=0.1)
 
     def attention(self, module: Any, x: Tensor, residual: Tensor | None) -> Tensor:
         return attend(x, module.attn, self.windows(module), module.norm1, residual)

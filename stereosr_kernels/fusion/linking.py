@@ -1,0 +1,141 @@
+"""Removes the copies around swapped blocks, in containers that hold nothing else. Links change no arithmetic."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from stereosr_kernels.fusion import inspection, sizes, swap
+from stereosr_kernels.fusion.layouts import Layouts, as_tuple, is_channels_last
+from stereosr_kernels.fusion.pattern import Inputs, Pattern
+from stereosr_kernels.fusion.patterns.structure import is_stock
+from stereosr_kernels.fusion.verification import laboratory, observe_layouts, private_randomness, randomised_copy
+from stereosr_kernels.nn.cross_view import stack_views
+from stereosr_kernels.runtime.layout import arrange
+from stereosr_kernels.runtime.tensors import halves
+
+_WIDE = 128
+
+
+class Link(Pattern):
+    def form(self, module: nn.Module) -> tuple[int, int] | None:
+        """The number of maps that the container takes and their channels, or None if it holds other layers."""
+        if not (blocks := _blocks(module)):
+            return None
+        arity = max(len(_swap(block).argument_names) for block in blocks)
+        return arity, _swap(blocks[0]).pattern.probes(blocks[0])[0][0].shape[1]
+
+    def sample(self, module: nn.Module) -> nn.Module:
+        """The part of the container that shows whether the link is right for it."""
+        return module
+
+
+class StereoStage(Link):
+    """A block that serves each view in turn, then a cross-view module: the block can serve both at once."""
+
+    def matches(self, module: Any) -> bool:
+        swaps = [swap.installed(child) for child in module.children()]
+        return [installed and len(installed.argument_names) for installed in swaps] == [1, 2]
+
+    def accepts(self, module: Any, *inputs: Any) -> bool:
+        return super().accepts(module, *inputs) and inputs[0].shape == inputs[1].shape
+
+    def forward(self, module: Any, *inputs: Tensor) -> Any:
+        block, cross_view = module.children()
+        return cross_view(*halves(block(stack_views(*inputs))))
+
+
+class Chain(Link):
+    """Runs a sequence's own code on channels-last inputs, which each swapped block then hands on."""
+
+    def matches(self, module: Any) -> bool:
+        return isinstance(module, nn.Sequential) and len(module) > 1
+
+    def pays(self, module: Any, *inputs: Any) -> bool:
+        first = _blocks(module[0])
+        return not is_channels_last(inputs[0]) and (not first or _swap(first[0]).pattern.pays(first[0], *inputs))
+
+    def forward(self, module: Any, *inputs: Any) -> Any:
+        return swap.original_class(module).forward(module, *[arrange(x) for x in inputs])
+
+    def sample(self, module: nn.Module) -> nn.Module:
+        """One step of each kind runs all the code that lies between the blocks."""
+        steps = {inspection.kind(step, self): step for step in module.children()}
+        shell = module.__new__(type(module))
+        vars(shell).update(vars(module), _modules={str(index): step for index, step in enumerate(steps.values())})
+        return shell
+
+
+class Upsampler(Chain):
+    """The wide convolutions and pixel shuffles that end a network stay torch's, which runs them faster channels-last."""
+
+    def matches(self, module: Any) -> bool:
+        steps = list(module.children()) if is_stock(module, nn.Sequential) else []
+        wide = all(is_stock(step, nn.Conv2d) and step.out_channels >= _WIDE for step in steps[::2])
+        return len(steps) > 1 and wide and all(is_stock(step, nn.PixelShuffle) for step in steps[1::2])
+
+    def form(self, module: Any) -> tuple[int, int]:
+        return 1, module[0].in_channels
+
+    def pays(self, module: Any, *inputs: Any) -> bool:
+        return inputs[0].is_cpu and not is_channels_last(inputs[0]) and sizes.repays_layer(inputs[0])
+
+    def sample(self, module: nn.Module) -> nn.Module:
+        return module
+
+
+def link(model: nn.Module) -> None:
+    verdicts: dict[Hashable, tuple[int, Layouts] | None] = {}
+
+    def visit(module: nn.Module, pattern: Link) -> None:
+        if swap.installed(module):
+            return
+        if pattern.matches(module) and (form := pattern.form(module)) and not inspection.obstacle(module, pattern):
+            if (kind := (type(pattern), inspection.kind(module, pattern))) not in verdicts:
+                verdicts[kind] = _check(pattern.sample(module), pattern, *form)
+            if verdict := verdicts[kind]:
+                swap.install(module, swap.describe(module, pattern, *verdict))
+                return
+        for child in module.children():
+            visit(child, pattern)
+
+    for pattern in (StereoStage(), Chain(), Upsampler()):
+        visit(model, pattern)
+
+
+def _swap(block: nn.Module) -> swap.Swap:
+    return vars(block)["_swap"]
+
+
+def _blocks(module: nn.Module) -> list[nn.Module] | None:
+    """The swapped blocks in a module, if all hand channels-last maps on, and it has no other layers or state."""
+    if (installed := swap.installed(module)) and not isinstance(installed.pattern, Link):
+        keeps_layout = installed.layouts is not None and all(installed.layouts.from_channels_last or [False])
+        return [module] if keeps_layout else None
+    if module._parameters or module._buffers or not (module._modules or type(module) is nn.Identity):
+        return None
+    found = [_blocks(child) for child in module.children()]
+    return None if any(blocks is None for blocks in found) else [block for blocks in found for block in blocks or ()]
+
+
+def _check(container: nn.Module, pattern: Link, arity: int, channels: int) -> tuple[int, Layouts] | None:
+    """The container's number of inputs and its layouts, if the link gives its results."""
+    with laboratory(), torch.no_grad():
+        probe = tuple(torch.randn(2, channels, 7, 9) for _ in range(arity))
+        try:
+            twin = randomised_copy(container, torch.float32)
+            if all(_agrees(twin.train(training), pattern, probe) for training in (True, False)):
+                return arity, observe_layouts(twin.forward, probe)
+        except Exception:  # Foreign code, given inputs that it may not expect. Its blocks stay swapped one by one.
+            return None
+    return None
+
+
+def _agrees(twin: nn.Module, pattern: Link, probe: Inputs) -> bool:
+    with private_randomness():
+        expected = twin.forward(*probe)
+    with private_randomness():
+        found = pattern.forward(twin, *probe)
+    pairs = zip(as_tuple(expected), as_tuple(found), strict=True)
+    return type(found) is type(expected) and all(a.dim() == 4 and (a - b).norm() <= 1e-4 * a.norm() for a, b in pairs)

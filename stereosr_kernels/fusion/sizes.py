@@ -1,0 +1,20 @@
+"""The sizes below which a block's own code is as fast, as measured on a CPU."""
+
+from torch import Tensor
+
+BLOCK_ELEMENTS = 1 << 14
+"""A call to a kernel costs as much as a few of torch's."""
+LAYER_ELEMENTS = 1 << 19
+"""A single layer replaces only one or two of torch's kernels, so it needs a larger map."""
+PIXELS_PER_CHANNEL = 0.5
+"""The CPU kernels pack their weights on each call, which a few pixels do not repay."""
+
+
+def repays_block(x: Tensor, channels: int, packing: float = 1.0) -> bool:
+    """`packing` scales the pixels needed, for blocks that lose more or less by it."""
+    enough_pixels = x.numel() >= PIXELS_PER_CHANNEL * packing * channels**2
+    return not x.is_cpu or (x.numel() >= BLOCK_ELEMENTS and enough_pixels)
+
+
+def repays_layer(x: Tensor) -> bool:
+    return x.numel() >= LAYER_ELEMENTS

@@ -1,0 +1,27 @@
+"""Changes of a map's layout, differentiable, on the native kernel where it applies."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from stereosr_kernels.runtime.routing import is_observed, needs_plain_torch
+from stereosr_kernels.runtime.tensors import can_transpose, transposed
+
+
+class _Transpose(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        return transposed(x)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> Tensor:
+        return grads[0]
+
+
+def arrange(x: Tensor, channels_last: bool = True) -> Tensor:
+    """`x.contiguous()` in one of the two layouts."""
+    layout = torch.channels_last if channels_last else torch.contiguous_format
+    if is_observed() or needs_plain_torch() or x.is_contiguous(memory_format=layout) or not can_transpose(x):
+        return x.contiguous(memory_format=layout)
+    return _Transpose.apply(x)
