@@ -3,10 +3,6 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip
 BUILD_INPUTS := pyproject.toml setup.py CMakeLists.txt $(shell find csrc -type f)
 
-LEFT ?= ../shared/data/flickr1024/Validation/LR_x4/0001_L.png
-RIGHT ?= ../shared/data/flickr1024/Validation/LR_x4/0001_R.png
-WEIGHTS ?= ../shared/data/weights/CVHSSR_Tx4.pth
-
 # The oldest supported Triton, which the tests compile for beside the installed one. It exists for Linux only.
 OLD_TRITON := $(if $(filter Linux,$(shell uname -s)),build/triton-3.6/.installed)
 
@@ -22,7 +18,7 @@ lint: .venv/.installed-dev
 	$(BIN)/mypy
 
 demo: .venv/.installed
-	$(BIN)/stereosr upscale "$(LEFT)" "$(RIGHT)" --weights "$(WEIGHTS)" -o out
+	$(BIN)/stereosr demo -o out
 
 # Uses the machine's own Python and installs nothing.
 card:

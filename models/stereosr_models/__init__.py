@@ -5,8 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from stereosr_models.checkpoints import CheckpointError, load
+    from stereosr_models.checkpoints.writing import save
     from stereosr_models.evaluation import evaluate
     from stereosr_models.networks import StereoNetwork, build, from_architecture
+    from stereosr_models.training import train
     from stereosr_models.upscaling import UpscaleError, upscale
 
 __all__ = [
@@ -17,6 +19,8 @@ __all__ = [
     "evaluate",
     "from_architecture",
     "load",
+    "save",
+    "train",
     "upscale",
 ]
 
@@ -27,6 +31,8 @@ _HOMES = {
     "StereoNetwork": "networks",
     "build": "networks",
     "from_architecture": "networks",
+    "save": "checkpoints.writing",
+    "train": "training",
     "evaluate": "evaluation",
     "UpscaleError": "upscaling",
     "upscale": "upscaling",

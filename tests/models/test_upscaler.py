@@ -5,7 +5,6 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from PIL import Image, ImageDraw
 
 import stereosr_models as sm
 from stereosr_models.data.scenes import find_scenes
@@ -14,8 +13,8 @@ from stereosr_models.evaluation import bicubic
 from stereosr_models.evaluation.scores import psnr
 from stereosr_models.media.pictures import Picture
 from stereosr_models.upscaling import alignment, repair, strips
-from stereosr_models.upscaling.upscaler import Upscaler, to_unit
-from tests.support.scenes import bilinear_network, pixels, stereo_texture
+from stereosr_models.upscaling.upscaler import Upscaler
+from tests.support.scenes import HARD, as_tensor, bilinear_network, stereo_texture
 from tests.support.shared import shared_file
 
 
@@ -24,27 +23,8 @@ def run(weights, views, **options):
     return np.stack([picture.levels for picture in pair]), remarks
 
 
-def as_tensor(views):
-    return torch.stack([to_unit(view) for view in views])
-
-
 def published(scale):
     return shared_file(f"data/weights/CVHSSR_Tx{scale}.pth")
-
-
-def page_of_text():
-    page = Image.new("RGB", (128, 48), "white")
-    for top in range(0, 48, 11):
-        ImageDraw.Draw(page).text((2, top), "The quick brown fox 123 jumps", fill="black")
-    return np.array(page)
-
-
-HARD = {
-    "caption": lambda: np.stack([pixels(shared_file(f"cases/caption_{eye}.png"))[..., :3] for eye in "LR"]),
-    "stripes": lambda: np.broadcast_to(np.uint8(np.arange(64) % 2 * 255)[:, None], (2, 40, 64, 3)),
-    "noise": lambda: np.random.default_rng(0).integers(0, 2, (2, 40, 64, 3), dtype=np.uint8) * 255,
-    "text": lambda: np.stack([page_of_text(), np.roll(page_of_text(), 2, 1)]),
-}
 
 
 @pytest.mark.parametrize("scale", [2, 4])
@@ -71,18 +51,18 @@ def test_repair_keeps_the_networks_result_away_from_the_caption():
 def test_only_sharp_detail_is_kept_from_a_network():
     pair = as_tensor(stereo_texture(30, 40)) * 0.5
     pair[:, :, 2:8, 2:8] = (torch.arange(6) % 2).float()
-    seen = []
+    seen, blocky = [], torch.nn.Upsample(scale_factor=2)
 
     def fragile(pair):
         seen.append(pair)
-        result = bilinear_network().enlarge(pair).detach()
+        result = blocky(pair)
         return result + 50 * torch.randn_like(result) * (pair.diff(n=2, dim=3).abs().max() > 1.5)
 
     guard = repair.Guard(2)
     result = guard(fragile, pair)
     assert len(seen) == 2
     assert torch.equal(seen[1][:, :, 14:], pair[:, :, 14:])
-    torch.testing.assert_close(result[:, :, 36:], bilinear_network().enlarge(pair)[:, :, 36:])
+    torch.testing.assert_close(result[:, :, 36:], blocky(pair)[:, :, 36:])
     assert guard.remark().startswith("repaired")
 
 

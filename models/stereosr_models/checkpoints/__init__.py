@@ -7,24 +7,25 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from stereosr_models import bundled
 from stereosr_models.checkpoints import published
-from stereosr_models.checkpoints.reading import CheckpointError, read_tensors
+from stereosr_models.checkpoints.reading import CheckpointError, read_checkpoint
 from stereosr_models.networks import FAMILIES, PRESETS, Architecture, StereoNetwork, from_architecture
 
 __all__ = ["CheckpointError", "load"]
 
 
 def load(source: str | os.PathLike[str], scale: int | None = None, **options: Any) -> StereoNetwork:
-    """The network in a checkpoint file or of a published name, on the CPU, in float32 and eval mode.
+    """The network in a checkpoint file, of a published name or "bundled", on the CPU, in float32 and eval mode.
 
     `scale` chooses among published weights, and must agree with a file. `options` are those of `build` that weights do
     not fix, such as `pool_box`.
     """
     path = Path(source).expanduser()
     if not path.is_file():
-        path = published.fetch(os.fspath(source), scale)
-    tensors = read_tensors(path)
-    architecture = _recognise(path, tensors)
+        path = _bundled(scale) if source == bundled.NAME else published.fetch(os.fspath(source), scale)
+    tensors, stated, *_ = read_checkpoint(path)
+    architecture = stated or _recognise(path, tensors)
     if scale not in (None, architecture["scale"]):
         raise CheckpointError(f"{path} holds x{architecture['scale']} weights, but x{scale} was asked for")
     # On the meta device, initialisation takes no memory and draws no random numbers.
@@ -41,6 +42,13 @@ def load(source: str | os.PathLike[str], scale: int | None = None, **options: An
     except RuntimeError as error:
         raise CheckpointError(f"{path}: {str(error).splitlines()[1].strip()}") from error
     return model.eval()
+
+
+def _bundled(scale: int | None) -> Path:
+    path = bundled.weights_file(published.DEFAULT_SCALE if scale is None else scale)
+    if not path.is_file():
+        raise CheckpointError(f"the bundled weights are for x2 and x4, not x{scale}")
+    return path
 
 
 def _recognise(path: Path, tensors: dict[str, Tensor]) -> Architecture:

@@ -29,6 +29,10 @@ def git_blob_id(data: bytes) -> str:
     return hashlib.sha1(b"blob %d\0" % len(data) + data).hexdigest()
 
 
+class DownloadError(CheckpointError):
+    pass
+
+
 class Weights(NamedTuple):
     file: str
     hash: Callable[[bytes], str]
@@ -72,7 +76,7 @@ def _download(weights: Weights) -> bytes:
         with urllib.request.urlopen(url, timeout=_TIMEOUT_SECONDS) as response:
             data = response.read(_MOST_BYTES)
     except (OSError, http.client.HTTPException) as error:
-        raise CheckpointError(f"cannot download {url} ({error}); put a copy in {cache_folder()}") from error
+        raise DownloadError(f"cannot download {url} ({error}); put a copy in {cache_folder()}") from error
     if (digest := weights.hash(data)) != weights.digest:
-        raise CheckpointError(f"{url} gave {len(data)} bytes with hash {digest}, not {weights.digest}")
+        raise DownloadError(f"{url} gave {len(data)} bytes with hash {digest}, not {weights.digest}")
     return data

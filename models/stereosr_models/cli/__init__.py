@@ -9,11 +9,11 @@ import warnings
 from collections.abc import Sequence
 from typing import NoReturn
 
-from stereosr_models.cli import evaluate, info, upscale
+from stereosr_models.cli import demo, evaluate, export, info, train, upscale
 from stereosr_models.cli.options import say
 from stereosr_models.files import describe_error
 
-COMMANDS = {"upscale": upscale, "eval": evaluate, "info": info}
+COMMANDS = {"upscale": upscale, "eval": evaluate, "train": train, "export": export, "demo": demo, "info": info}
 _INTERRUPTED = 130
 
 
@@ -34,8 +34,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: say("warning", message)
             return chosen.run(arguments)
-    except KeyboardInterrupt:
-        say("error", "interrupted")
+    except KeyboardInterrupt as interruption:
+        say("interrupted", str(interruption) or "finished files are kept")
         return _INTERRUPTED
     except Exception as error:
         if traceback:

@@ -1,10 +1,10 @@
 """Options and messages that several commands share."""
 
 import sys
-from argparse import ArgumentParser
+from argparse import ArgumentParser, _ActionsContainer
 
 
-def add_device(parser: ArgumentParser, precision: str = "auto") -> None:
+def add_device(parser: _ActionsContainer, precision: str = "auto") -> None:
     parser.add_argument("--device", default="auto", help="such as cpu or cuda:1 (default: a GPU if there is one)")
     parser.add_argument(
         "--precision",
@@ -19,7 +19,7 @@ def add_ensemble(parser: ArgumentParser, precision: str) -> None:
         "--weights",
         action="append",
         metavar="FILE_OR_NAME",
-        help="a checkpoint, or published weights: cvhssr-t (default) or cvhssr-s; repeat it to average several",
+        help="a checkpoint, cvhssr-t (default), cvhssr-s or bundled; repeat it to average several",
     )
     parser.add_argument("--scale", type=int, metavar="N", help="2 or 4 (default: the checkpoint's own, else 4)")
     parser.add_argument("--flips", action="store_true", help="average over four flips, which takes four times as long")

@@ -36,7 +36,7 @@ def run(arguments: Namespace) -> int:
             tqdm.write(f"{path} (already done)" if outcome.already_done else str(path))
 
     try:
-        upscale(**vars(arguments) | {"weights": arguments.weights or "cvhssr-t"}, on_outcome=report)
+        upscale(**vars(arguments), on_outcome=report)
     except UpscaleError:
         return 1
     return 0

@@ -1,0 +1,46 @@
+"""Writes weights: in the project's own format, in the released layout, or as a mean of several."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from stereosr_models.checkpoints import own_format
+from stereosr_models.files import atomic_write
+from stereosr_models.networks import StereoNetwork
+
+_RELEASED_WRAPPERS = {"gated": "params", "swinfsr": "state_dict"}
+
+
+def save(
+    model: StereoNetwork, path: str | os.PathLike[str], training: tuple[dict[str, Any], dict[str, Tensor]] | None = None
+) -> None:
+    """Writes a safetensors file that carries its architecture. `training` is a run's (facts, tensors)."""
+    weights = {key: value for key, value in model.state_dict().items() if not key.endswith(model.derived_keys)}
+    data = own_format.encode(own_format.Contents(weights, model.architecture, *(training or ({}, {}))))
+    with atomic_write(Path(path)) as file:
+        file.write(data)
+
+
+def save_released(model: StereoNetwork, path: str | os.PathLike[str]) -> None:
+    """Writes a PyTorch file that the authors' own code loads."""
+    if model.architecture.get("textbook"):
+        raise ValueError("textbook weights would give wrong pictures in the released SwinFSR code")
+    state = {key: value.detach().cpu().clone() for key, value in model.state_dict().items()}
+    with atomic_write(Path(path)) as file:
+        torch.save({_RELEASED_WRAPPERS[model.family]: state}, file)
+
+
+@torch.no_grad()
+def average(models: Sequence[StereoNetwork]) -> StereoNetwork:
+    """Puts the mean of the models' weights into the first, and returns it."""
+    first, *others = models
+    shapes = [[(name, p.shape) for name, p in model.state_dict().items()] for model in models]
+    if any(other != shapes[0] for other in shapes):
+        raise ValueError("only weights of one architecture can be averaged")
+    for name, parameter in first.named_parameters():
+        parameter.copy_(sum((other.get_parameter(name).double() for other in others), parameter.double()) / len(models))
+    return first

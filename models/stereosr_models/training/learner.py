@@ -1,0 +1,124 @@
+"""One network's gradients and updates.
+
+Its trainable parameters are views of one flat tensor. So an update is a handful of launches and not thousands,
+processes exchange one tensor a step, and the forward and backward pass fit a CUDA graph with no communication in it.
+"""
+
+import math
+import warnings
+from typing import Any
+
+import numpy as np
+import torch
+from lion_pytorch import Lion
+from torch import Tensor, nn
+
+import stereosr_kernels as sk
+from stereosr_models.networks import StereoNetwork
+from stereosr_models.training.losses import build_loss
+from stereosr_models.training.patches import Batch
+from stereosr_models.training.processes import Group
+from stereosr_models.training.settings import Recipe
+
+_ALIGNMENT = 16
+
+
+class Learner:
+    def __init__(
+        self,
+        model: StereoNetwork,
+        recipe: Recipe,
+        group: Group,
+        dtype: torch.dtype,
+        micro_batch: int | None,
+        graphs: bool,
+    ) -> None:
+        self.model, self.recipe, self.group, self.dtype = model.to(group.device).train(), recipe, group, dtype
+        # With draws for each image, only single images get the same draws however the batch is split.
+        self.micro_batch = micro_batch or (1 if model.draws_per_image else recipe.batch)
+        self.parameters = {name: p for name, p in model.named_parameters() if p.requires_grad}
+        self.sizes = [-(-p.numel() // _ALIGNMENT) * _ALIGNMENT for p in self.parameters.values()]
+        self.flat = nn.Parameter(torch.zeros(sum(self.sizes), device=group.device))
+        for parameter, view in zip(self.parameters.values(), self._split(self.flat.detach()), strict=True):
+            parameter.data = view.copy_(parameter.detach().flatten()).view_as(parameter)
+        # The gradient, then the loss and the number of processes that were asked to stop.
+        self.exchanged = torch.zeros(len(self.flat) + 2, device=group.device)
+        self.flat.grad = self.exchanged[:-2]
+        self.gradient_views = self._split(self.flat.grad)
+
+        kind = Lion if recipe.optimiser == "lion" else torch.optim.AdamW
+        self.optimiser = kind([self.flat], lr=recipe.rate, betas=recipe.betas, weight_decay=recipe.weight_decay)
+        self.schedule = torch.optim.lr_scheduler.CosineAnnealingLR(self.optimiser, recipe.steps, recipe.final_rate)
+        self.scaler = torch.amp.GradScaler(group.device.type, enabled=dtype == torch.float16)
+        self.loss = build_loss(recipe, group.device)
+        self.accumulate = sk.capture(self._accumulate) if graphs else self._accumulate
+        cuda = group.device.type == "cuda"
+        self.generator = torch.cuda.default_generators[self.flat.device.index] if cuda else torch.default_generator
+
+    @property
+    def step(self) -> int:
+        """The number of updates so far."""
+        return self.schedule.last_epoch
+
+    def _split(self, flat: Tensor) -> list[Tensor]:
+        return [part[: p.numel()] for part, p in zip(flat.split(self.sizes), self.parameters.values(), strict=True)]
+
+    def _accumulate(self, low: Tensor, high: Tensor) -> None:
+        views, truth = (x.flatten(0, 1).permute(0, 3, 1, 2) / 255 for x in (low, high))
+        with torch.enable_grad(), torch.autocast(views.device.type, self.dtype, enabled=self.dtype != torch.float32):
+            loss = self.loss(self.model.enlarge(views), truth.contiguous()) * (low.shape[1] / self.recipe.batch)
+            scaled = self.scaler.scale(loss)
+        gradients = torch.autograd.grad(scaled, list(self.parameters.values()))
+        torch._foreach_add_(self.gradient_views, [gradient.reshape(-1) for gradient in gradients])
+        self.exchanged[-2] += loss.detach()
+
+    def find_gradient(self, batch: Batch, stop: bool) -> tuple[float, bool]:
+        """Returns the global batch's loss, NaN if its gradient is not finite, and whether any process is to stop."""
+        self.exchanged.zero_()
+        self.exchanged[-1:].fill_(stop)
+        share = self.group.share(self.recipe.batch)
+        for start in range(0, len(share), self.micro_batch):
+            # Seeded anew, so that the step is the whole random state, and all parts of a batch drop the same blocks.
+            place = share[start] if self.model.draws_per_image else 0
+            self.generator.manual_seed(
+                int(np.random.SeedSequence([self.recipe.seed, 2, self.step, place]).generate_state(1)[0])
+            )
+            self.accumulate(*(x[:, start : start + self.micro_batch] for x in batch))
+        if self.scaler.is_enabled() and not share:
+            self.scaler.scale(self.exchanged[-1])  # It makes its state on first use.
+        self.group.add_up(self.exchanged)
+        loss, stops, total = torch.cat([self.exchanged[-2:], self.exchanged[:-2].sum(0, keepdim=True)]).tolist()
+        # A scaled gradient may overflow by design, and the scaler then skips the update.
+        return loss if math.isfinite(total) or self.scaler.is_enabled() else math.nan, stops > 0
+
+    def update(self) -> None:
+        self.scaler.unscale_(self.optimiser)
+        if self.recipe.clip:
+            nn.utils.clip_grad_norm_(self.flat, self.recipe.clip)
+        self.scaler.step(self.optimiser)
+        self.scaler.update()
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # It objects to a skipped first update.
+            self.schedule.step()
+
+    def state(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
+        """All but the weights, as facts for JSON and tensors by parameter name."""
+        tensors: dict[str, Tensor] = {}
+        for kind, value in self.optimiser.state[self.flat].items():
+            parts = dict(zip(self.parameters, self._split(value), strict=True)) if value.dim() else {"": value}
+            tensors |= {f"{kind}.{name}".rstrip("."): part for name, part in parts.items()}
+        return {
+            "step": self.step,
+            "rate": self.optimiser.param_groups[0]["lr"],
+            "scaler": self.scaler.state_dict(),
+        }, tensors
+
+    def restore(self, facts: dict[str, Any], tensors: dict[str, Tensor]) -> None:
+        self.schedule.last_epoch, self.optimiser.param_groups[0]["lr"] = facts["step"], facts["rate"]
+        if facts["scaler"]:
+            self.scaler.load_state_dict(facts["scaler"])
+        state = self.optimiser.state[self.flat]
+        for kind in {name.partition(".")[0] for name in tensors}:
+            state[kind] = tensors[kind].clone() if kind in tensors else torch.zeros_like(self.flat)
+            if kind not in tensors:
+                for name, part in zip(self.parameters, self._split(state[kind]), strict=True):
+                    part.copy_(tensors[f"{kind}.{name}"])

@@ -1,0 +1,69 @@
+"""What the leading process shows and keeps while a run goes on."""
+
+import statistics
+from collections.abc import Sequence
+
+import numpy as np
+from torch.utils.tensorboard import SummaryWriter
+
+from stereosr_models.checkpoints.reading import read_checkpoint
+from stereosr_models.checkpoints.writing import save
+from stereosr_models.data.scenes import Scene
+from stereosr_models.ensemble import Ensemble
+from stereosr_models.evaluation import enlarge_levels, evaluate_scenes
+from stereosr_models.progress import progress_bar
+from stereosr_models.training.learner import Learner
+from stereosr_models.training.patches import Batch
+from stereosr_models.training.run_folder import RunFolder
+
+_STEPS_PER_POINT = 50
+
+
+class Monitor:
+    def __init__(self, folder: RunFolder, learner: Learner, validation: Sequence[Scene]) -> None:
+        self.folder, self.learner, self.validation = folder, learner, validation
+        # Points that a killed run wrote after its last checkpoint are dropped.
+        self.curves = SummaryWriter(folder.path / "tensorboard", purge_step=learner.step + 1)
+        self.bar = progress_bar(total=learner.recipe.steps, initial=learner.step, unit="step")
+        self.losses: list[float] = []
+        self.best: float | None = None
+        if folder.best.exists():
+            self.best = read_checkpoint(folder.best).training.get("psnr")
+
+    def note(self, loss: float) -> None:
+        step = self.learner.step
+        self.losses.append(loss)
+        self.bar.update()
+        if step % _STEPS_PER_POINT == 0 or step in (1, self.learner.recipe.steps):
+            mean = statistics.fmean(self.losses)
+            self.curves.add_scalar("train/loss", mean, step)
+            self.curves.add_scalar("train/rate", self.learner.optimiser.param_groups[0]["lr"], step)
+            self.bar.set_postfix({"loss": mean} | ({"best PSNR": self.best} if self.best else {}), refresh=False)
+            self.losses.clear()
+
+    def validate(self, batch: Batch) -> None:
+        """Scores the validation scenes and keeps the best weights. With none, it only shows a training patch."""
+        step, model = self.learner.step, self.learner.model
+        ensemble = Ensemble(model, device=str(self.learner.group.device))
+        if not self.validation:
+            if batch[0].shape[1]:
+                low, high = (x[:, 0].cpu().numpy() for x in batch)
+                panels = np.hstack([enlarge_levels(ensemble, low)[0], high[0]])
+                self.curves.add_image("train/result and truth", panels, step, dataformats="HWC")
+            return
+        evaluation = evaluate_scenes(self.validation, ensemble)
+        for name, value in evaluation.mean.items():
+            if value is not None:
+                self.curves.add_scalar(f"validation/{name}", value, step)
+        for index, row in enumerate(evaluation.crops):
+            panels = np.hstack([levels for _, levels in row])
+            self.curves.add_image(f"bicubic, result and truth/{index}", panels, step, dataformats="HWC")
+        psnr = evaluation.mean["psnr"] or 0.0
+        self.bar.write(f"step {step}: validation PSNR {psnr:.3f} dB")
+        if self.best is None or psnr > self.best:
+            self.best = psnr
+            save(model, self.folder.best, ({"step": step, "psnr": psnr}, {}))
+
+    def close(self) -> None:
+        self.bar.close()
+        self.curves.close()

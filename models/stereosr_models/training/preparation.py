@@ -1,0 +1,84 @@
+"""Turns a request into a network, a recipe and two sets of scenes."""
+
+import dataclasses
+import hashlib
+import os
+import re
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from stereosr_models.checkpoints import load
+from stereosr_models.data.scenes import Scene, find_scenes
+from stereosr_models.networks import StereoNetwork, build, from_architecture
+from stereosr_models.training.settings import RECIPES, Recipe, recipe_for
+
+_VALIDATION, _TEST = re.compile(r"val|valid|validation", re.IGNORECASE), re.compile(r"test|testing", re.IGNORECASE)
+_RECIPE_FIELDS = {field.name for field in dataclasses.fields(Recipe)}
+
+
+def network_and_recipe(
+    name: str | None, start: str | os.PathLike[str] | None, settings: dict[str, Any]
+) -> tuple[StereoNetwork, Recipe]:
+    """`settings` are fields of the recipe and options of the network."""
+    options = {key: value for key, value in settings.items() if key not in _RECIPE_FIELDS}
+    changes = {key: value for key, value in settings.items() if key in _RECIPE_FIELDS}
+    donor = None if start is None else load(start, None if Path(start).is_file() else options.get("scale"))
+    if donor is None and name not in RECIPES:
+        raise ValueError(f"give weights to start from, or a network: one of {', '.join(RECIPES)}")
+    recipe = RECIPES[name] if name in RECIPES else recipe_for(donor.architecture if donor else {})
+    if "rate" in changes:
+        changes.setdefault("final_rate", recipe.final_rate * changes["rate"] / recipe.rate)
+    recipe = dataclasses.replace(recipe, **changes)
+    if donor is not None:
+        options = {"scale": donor.scale} | options
+
+    torch.default_generator.manual_seed(recipe.seed)
+    model = from_architecture(donor.architecture | options) if donor and not name else build(name or "", **options)
+    if "pool_box" in model.architecture and "pool_box" not in options:
+        # Local pooling should cover one and a half training patches.
+        setattr(model, "pool_box", tuple(side * 3 // 2 for side in recipe.patch))  # noqa: B010
+    if donor is not None:
+        _take_weights(model, donor)
+    return model, recipe
+
+
+def _take_weights(model: StereoNetwork, donor: StereoNetwork) -> None:
+    """All of them, but for a change of scale, which leaves the enlarging layers fresh."""
+    ours, theirs = (
+        {key: value for key, value in m.state_dict().items() if not key.endswith(m.derived_keys)}
+        for m in (model, donor)
+    )
+    misfits = sorted(
+        key for key in ours | theirs if key not in ours or key not in theirs or ours[key].shape != theirs[key].shape
+    )
+    if wrong := [key for key in misfits if model.scale == donor.scale or not key.startswith(("up.", "upsample."))]:
+        raise ValueError(f"the weights to start from do not fit this network: {wrong[0]} differs")
+    if misfits:
+        warnings.warn(f"the weights are for x{donor.scale}, so the enlarging layers start afresh", stacklevel=2)
+    model.load_state_dict({key: value for key, value in theirs.items() if key not in misfits}, strict=False)
+
+
+def split_scenes(dataset: Path, validation: Path | None, scale: int) -> tuple[list[Scene], list[Scene]]:
+    """Training and validation scenes. Nothing is trained on that lies in a folder named for validation or testing."""
+
+    def lies_in(scene: Scene, folder: re.Pattern[str]) -> bool:
+        return any(map(folder.fullmatch, scene.high[0].relative_to(dataset).parent.parts))
+
+    scenes = find_scenes(dataset, scale)
+    held_out = find_scenes(validation, scale) if validation else [s for s in scenes if lies_in(s, _VALIDATION)]
+    same = validation is not None and validation.samefile(dataset)
+    taken = set() if same else {scene.high[0].resolve() for scene in held_out}
+    training = [s for s in scenes if not (lies_in(s, _VALIDATION) or lies_in(s, _TEST) or s.high[0].resolve() in taken)]
+    if not training:
+        raise ValueError(f"{dataset} holds validation and test scenes only")
+    return training, held_out
+
+
+def fingerprint(scenes: Sequence[Scene]) -> str:
+    """By names and file sizes, so that a dataset may move."""
+    listing = [(scene.name, [path.stat().st_size for path in scene.files()]) for scene in scenes]
+    return f"{len(scenes)} scenes, {hashlib.sha256(repr(listing).encode()).hexdigest()[:12]}"

@@ -1,0 +1,54 @@
+"""The folder of one run: whose it is, and the files in it."""
+
+import contextlib
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from stereosr_models.checkpoints.own_format import Contents
+from stereosr_models.checkpoints.reading import read_checkpoint
+
+
+class RunFolder:
+    def __init__(self, path: Path, identity: dict[str, Any]) -> None:
+        """`identity` is everything that decides the result."""
+        self.path, self.identity = path, json.loads(json.dumps(identity))
+        self.checkpoint, self.model, self.best = (
+            path / f"{name}.safetensors" for name in ("checkpoint", "model", "best")
+        )
+
+    @contextlib.contextmanager
+    def claim(self) -> Iterator[Contents | None]:
+        """Keeps other runs out, and gives the checkpoint to resume from, if there is one."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(self.path / ".lock", blocking=False)
+        try:
+            lock.acquire()
+        except filelock.Timeout as error:
+            raise ValueError(f"another run is using {self.path}") from error
+        try:
+            contents = self._resumable()
+            for partial in self.path.glob(f".{'[0-9a-f]' * 32}.part"):  # What a kill during a save leaves.
+                partial.unlink()
+            yield contents
+        finally:
+            lock.release()
+
+    def _resumable(self) -> Contents | None:
+        if not self.checkpoint.exists():
+            if taken := [path.name for path in (self.model, self.best) if path.exists()]:
+                raise ValueError(f"{self.path} holds {taken[0]}, but no checkpoint to resume; choose another folder")
+            return None
+        contents = read_checkpoint(self.checkpoint)
+        stored = contents.training.get("identity", {})
+        # A setting that the stored run does not know came with a later release, whose default is the old behaviour.
+        if differences := [name for name in stored or self.identity if stored.get(name) != self.identity.get(name)]:
+            name = differences[0]
+            raise ValueError(
+                f"{self.path} holds a run with other settings ({name} is {stored.get(name)} there, and "
+                f"{self.identity.get(name)} here); repeat that run's command, or choose another folder"
+            )
+        return contents

@@ -1,0 +1,64 @@
+import re
+
+import numpy as np
+import pytest
+
+import stereosr_models as sm
+from stereosr_models import bundled
+from stereosr_models.bundled import __main__ as recipe
+from stereosr_models.cli import main
+from stereosr_models.ensemble import Ensemble
+from stereosr_models.upscaling.repair import is_sound
+from tests.support.scenes import HARD, as_tensor, pixels, save, stereo_texture
+from tests.support.shared import shared_file
+
+
+@pytest.mark.parametrize("scale", [2, 4])
+def test_the_files_are_small_and_of_the_recipes_network(scale):
+    architecture = sm.load("bundled", scale).architecture
+    assert bundled.weights_file(scale).stat().st_size < 1_000_000
+    assert architecture.items() >= (recipe.NETWORK | {"scale": scale}).items()
+
+
+def test_beats_bicubic_by_a_decibel():
+    scores = sm.evaluate(shared_file("data/flickr1024/Validation"), "bundled").as_json()
+    assert scores["psnr"] >= scores["bicubic"]["psnr"] + 1.0
+
+
+@pytest.mark.parametrize("scale", [2, 4])
+@pytest.mark.parametrize("name", HARD)
+def test_needs_no_repair(name, scale):
+    pair = as_tensor(HARD[name]())
+    assert is_sound(Ensemble("bundled", scale)(pair), pair)
+
+
+def test_upscale_falls_back_and_says_so_but_eval_does_not(tmp_path, capsys):
+    files = [
+        str(save(view, tmp_path / f"in/a_{eye}.png")) for eye, view in zip("LR", stereo_texture(20, 30), strict=True)
+    ]
+    assert main(["upscale", *files, "-o", str(tmp_path / "out"), "--scale", "2"]) == 0
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "using the small bundled weights" in line
+    assert pixels(tmp_path / "out/a_L.png").shape == (40, 60, 3)
+    assert main(["eval", str(tmp_path / "in")]) == 1
+
+
+def test_demo(tmp_path, capsys):
+    assert main(["demo", "-o", str(tmp_path)]) == 0
+    printed = capsys.readouterr().out
+    ours, bicubic = map(float, re.findall(r"([\d.]+) dB", printed))
+    assert ours > bicubic + 1
+    assert "speed-up" in printed
+    assert pixels(tmp_path / "comparison.png").shape == (616, 872, 3)
+
+
+def test_the_recipe_runs_and_repeats_itself(tmp_path, monkeypatch):
+    monkeypatch.setattr(recipe, "SCENES", 12)
+    monkeypatch.setitem(recipe.STEPS, 4, 2)
+    monkeypatch.setattr("torch.set_num_threads", lambda _: None)
+    for folder in "ab":
+        monkeypatch.setattr("sys.argv", ["recipe", "4", str(tmp_path / folder)])
+        recipe.main()
+    assert (tmp_path / "a/x4/x4.safetensors").read_bytes() == (tmp_path / "b/x4/x4.safetensors").read_bytes()
+    left, right = (pixels(tmp_path / f"a/x4/scenes/HR/0000_{eye}.bmp") for eye in "LR")
+    assert not np.array_equal(left, right)
