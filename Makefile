@@ -10,7 +10,7 @@ OLD_TRITON := $(if $(filter Linux,$(shell uname -s)),build/triton-3.6/.installed
 .NOTPARALLEL:
 
 test: lint $(OLD_TRITON)
-	$(BIN)/pytest -n 2
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check

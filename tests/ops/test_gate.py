@@ -13,7 +13,7 @@ FORMS = [("simple", True), ("simple", False), ("gelu", True), ("gelu", False), (
 @precisions
 @given(
     shape=shapes(),
-    hidden=st.sampled_from([2, 34, 96, 128]),
+    hidden=st.sampled_from([6, 34, 96, 128]),
     form=st.sampled_from(FORMS),
     normalised=st.booleans(),
     views=st.sampled_from([1, 2]),

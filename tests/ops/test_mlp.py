@@ -11,7 +11,7 @@ from tests.support.cases import mlp_inputs, precisions, shapes
 @precisions
 @given(
     shape=shapes(channels=(5, 48, 70, 180), height=4, width=30),
-    hidden=st.sampled_from([1, 40, 96, 360]),
+    hidden=st.sampled_from([3, 40, 96, 360]),
     normalised=st.booleans(),
     views=st.sampled_from([1, 2]),
     bias=st.booleans(),

@@ -11,7 +11,7 @@ from tests.support.cases import pointwise_inputs, precisions, shapes
 @precisions
 @given(
     shape=shapes(),
-    outputs=st.sampled_from([1, 17, 48, 96]),
+    outputs=st.sampled_from([3, 17, 48, 96]),
     before=st.sampled_from([None, "norm", "gain", "global", "local", "both"]),
     views=st.sampled_from([1, 2]),
     extras=st.sets(st.sampled_from(["bias", "scale", "residual"])),

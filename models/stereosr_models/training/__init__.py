@@ -54,6 +54,9 @@ def train(
     with contextlib.ExitStack() as stack:
         group = stack.enter_context(processes.join(device))
         stack.enter_context(torch.random.fork_rng([group.device] if group.device.type == "cuda" else []))
+        # cuDNN's fastest backward passes add in no fixed order, and a resumed run must repeat an unbroken one.
+        stack.callback(setattr, torch.backends.cudnn, "deterministic", torch.backends.cudnn.deterministic)
+        torch.backends.cudnn.deterministic = True
         network, recipe = preparation.network_and_recipe(model, start, settings)
         scenes, held_out = preparation.split_scenes(
             Path(dataset), Path(validation) if validation else None, network.scale

@@ -56,8 +56,8 @@ def plan_for(a: WindowAttention) -> tuple[Products, Layout, int]:
 
 
 def registers(plan: Products) -> int | None:
-    """A thread's budget. Streamed products need a full one, but the others run more programs at once without it."""
-    return None if plan.resident else 255
+    """A thread's budget. Only resident half-precision products do without one, and run more programs at once."""
+    return None if plan.resident and plan.dtype != tl.float32 else 255
 
 
 def sizes_of(a: WindowAttention) -> tuple[int, ...]:
