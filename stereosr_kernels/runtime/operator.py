@@ -9,12 +9,13 @@ import torch
 from torch import Tensor
 
 from stereosr_kernels.runtime import self_check
-from stereosr_kernels.runtime.arguments import A, Gradients, convert, tensors_in
+from stereosr_kernels.runtime.arguments import A, Gradients, tensors_in
 from stereosr_kernels.runtime.backends import on_gpu, reason_for_reference
 from stereosr_kernels.runtime.checks import check_map
 from stereosr_kernels.runtime.definition import Definition, gradient_layout, is_ready_for_cpu
+from stereosr_kernels.runtime.recording import DirectCall, save_call, saved_call
 from stereosr_kernels.runtime.routing import is_observed, needs_plain_torch, plain_signature
-from stereosr_kernels.runtime.tensors import PerView
+from stereosr_kernels.runtime.tensors import PerView, dense, halves
 
 _LIBRARY = torch.library.Library("stereosr", "DEF")
 _SCHEMA_TYPES: dict[Any, str] = {
@@ -54,17 +55,23 @@ class Operator(Generic[A]):
         return self._run_directly(arguments, signature)
 
     def _direct(self, arguments: A, signature: Hashable) -> Tensor:
-        """Inference skips the dispatcher, and checks that a like call has passed: with cold caches both are slow."""
+        """Skips the dispatcher, and checks that a like call has passed: with cold caches both rival a small kernel."""
+        tensors = [x for value in arguments for x in tensors_in(value)] if torch.is_grad_enabled() else []
+        recorded = any(x.requires_grad for x in tensors)
         if signature in self._ready and not on_gpu(arguments.x):
-            outputs = arguments.new_outputs()
-            self.definition.forward(arguments, outputs)
-            return outputs[0]
-        result = self._forward(*arguments)[0]
-        if is_ready_for_cpu(arguments):
-            if len(self._ready) >= _MOST_SIGNATURES:
-                self._ready.clear()
-            self._ready.add(signature)
+            return DirectCall.apply(self, arguments, *tensors) if recorded else self.run_ready(arguments)[0]
+        result = (self.forward_op if recorded else self._forward)(*arguments)[0]
+        with torch.no_grad():
+            if is_ready_for_cpu(arguments):
+                if len(self._ready) >= _MOST_SIGNATURES:
+                    self._ready.clear()
+                self._ready.add(signature)
         return result
+
+    def run_ready(self, arguments: A) -> list[Tensor]:
+        outputs = arguments.new_outputs()
+        self.definition.forward(arguments, outputs)
+        return outputs
 
     def _checked(self, values: tuple[Any, ...]) -> A:
         arguments = self.definition.arguments(*values)
@@ -106,35 +113,34 @@ class Operator(Generic[A]):
         return [_conform(gradients[name], *gradient_layout(arguments, name)) for name in names]
 
     def _save(self, ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
-        arguments = self.definition.arguments(*inputs)
-        if "residual" in arguments._fields:
-            arguments = arguments._replace(residual=None)
-        kept = output if self.definition.keeps_outputs else []
-        ctx.save_for_backward(*(tensor for value in arguments for tensor in tensors_in(value)), *kept)
-        ctx.template = convert(arguments, _placeholder, _placeholder)
+        save_call(ctx, self.definition, self.definition.arguments(*inputs), output)
         ctx.mark_non_differentiable(*output[1:])
-        # Autograd would otherwise fill a tensor of zeros for each statistic.
-        ctx.set_materialize_grads(False)
 
     def _differentiate(self, ctx: Any, grads: list[Tensor]) -> tuple[Any, ...]:
-        if grads[0] is None:
-            return tuple(_per_tensor(None, value) for value in ctx.template)
-        saved = iter(ctx.saved_tensors)
-        arguments = convert(ctx.template, lambda _: next(saved), lambda _: next(saved))
+        arguments, outputs = saved_call(ctx, ctx.saved_tensors)
         # The dispatcher drops trailing arguments that equal their default; ours have none, so all are here.
-        needs = dict(zip(arguments._fields, ctx.needs_input_grad, strict=True))
-        needed = [name for name, need in needs.items() if (any(need) if isinstance(need, (list, tuple)) else need)]
+        needs = zip(arguments._fields, ctx.needs_input_grad, strict=True)
+        needed = [name for name, need in needs if (any(need) if isinstance(need, (list, tuple)) else need)]
+        return self.gradients(arguments, grads[0], outputs, needed, ready=False)
+
+    def gradients(
+        self, arguments: A, grad: Tensor | None, outputs: list[Tensor], needed: list[str], ready: bool
+    ) -> tuple[Any, ...]:
+        """Each field's gradient, in the structure of its value. `ready` says that the CPU kernels can take all as is."""
         wanted = [name for name in needed if name != "residual"]
-        gradients: Gradients = {}
-        if wanted and torch.is_grad_enabled():
-            gradients = self.definition.reference_gradients(arguments, grads[0], wanted)
-        elif wanted:
-            found = self.backward_op(grads[0], list(saved), " ".join(wanted), *arguments)
-            gradients = dict(zip(wanted, found, strict=True))
-        if "residual" in needed:
-            gradients["residual"] = grads[0]
+        found: Gradients = {}
+        if grad is not None and wanted:
+            if torch.is_grad_enabled():
+                found = self.definition.reference_gradients(arguments, grad, wanted)
+            elif ready:
+                found = self.definition.backward(arguments, dense(grad), outputs, wanted)
+                found = {name: _conform(found[name], *gradient_layout(arguments, name)) for name in wanted}
+            else:
+                found = dict(zip(wanted, self.backward_op(grad, outputs, " ".join(wanted), *arguments), strict=True))
+        if grad is not None and "residual" in needed:
+            found["residual"] = grad
         return tuple(
-            _per_tensor(gradients.get(name), value) for name, value in zip(arguments._fields, arguments, strict=True)
+            _per_tensor(found.get(name), value) for name, value in zip(arguments._fields, arguments, strict=True)
         )
 
 
@@ -151,16 +157,9 @@ def _define(name: str, fields: str, real: Any, fake: Any) -> Any:
     return getattr(torch.ops.stereosr, name).default
 
 
-_NOTHING = torch.empty(0)
-
-
-def _placeholder(_: Tensor) -> Tensor:
-    return _NOTHING
-
-
 def _conform(gradient: Tensor, shape: tuple[int, ...], dtype: torch.dtype, layout: torch.memory_format) -> Tensor:
     shaped = gradient if gradient.shape == shape else gradient.reshape(shape)
-    return shaped.to(dtype).contiguous(memory_format=layout)
+    return (shaped if shaped.dtype == dtype else shaped.to(dtype)).contiguous(memory_format=layout)
 
 
 def _per_tensor(gradient: Tensor | None, value: Any) -> Any:
@@ -169,4 +168,4 @@ def _per_tensor(gradient: Tensor | None, value: Any) -> Any:
         return gradient
     if gradient is None:
         return [None] * len(value)
-    return [gradient] if len(value) == 1 else list(gradient.unflatten(0, (2, value[0].shape[0])).unbind())
+    return [gradient] if len(value) == 1 else list(halves(gradient))

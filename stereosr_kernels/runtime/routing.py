@@ -32,14 +32,13 @@ def is_observed() -> bool:
 
 
 def plain_signature(arguments: Arguments) -> Hashable | None:
-    """All that the checks depend on, or None unless every tensor is an ordinary one that autograd need not follow."""
-    recording = torch.is_grad_enabled()
+    """All that the checks depend on, or None unless every tensor is an ordinary one."""
     signature: list[Hashable] = []
     for value in arguments:
         for x in value if type(value) is list else (value,):
             kind = type(x)
             if kind is Tensor or kind is Parameter:
-                if (recording and x.requires_grad) or x.layout is not torch.strided or x.is_neg():
+                if x.layout is not torch.strided or x.is_neg():
                     return None
                 signature.append((x.shape, x.stride(), x.dtype, x.is_cpu))
             elif kind in _OPTION_TYPES:

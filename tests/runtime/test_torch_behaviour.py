@@ -225,3 +225,31 @@ def test_repeated_inference_sees_new_values_and_strides(name):
         with sk.backend("reference"):
             expected = function(**changed)
         torch.testing.assert_close(function(**changed), expected)
+
+
+def channels_last(x):
+    return x.clone(memory_format=torch.channels_last if x.dim() == 4 else torch.contiguous_format)
+
+
+@every_op
+def test_repeated_training_gives_the_bits_of_the_operator(name):
+    """After a first call with the same layouts, later ones skip the dispatcher."""
+    function, inputs = small_case(name)
+    inputs = trainable(inputs, channels_last)
+    with Calls():
+        expected = results_and_gradients(function, inputs)
+    function(**inputs)
+    torch.testing.assert_close(results_and_gradients(function, inputs), expected, atol=0, rtol=0)
+    checkpointed = results_and_gradients(lambda **inputs: checkpoint(function, use_reentrant=False, **inputs), inputs)
+    torch.testing.assert_close(checkpointed, expected, atol=0, rtol=0)
+    (first,) = torch.autograd.grad(loss(function(**inputs)), tensors(inputs)[0], create_graph=True)
+    assert first.requires_grad
+
+
+def test_a_weight_that_is_resized_before_the_backward_pass_is_refused():
+    x, weight = channels_last(torch.randn(1, 8, 3, 3)).requires_grad_(), torch.randn(8, 8, requires_grad=True)
+    results = [sk.ops.pointwise_conv2d(x, weight) for _ in range(2)]
+    weight.data = torch.randn(8, 2)
+    for result in results:
+        with pytest.raises(ValueError, match="the weight has shape"):
+            result.sum().backward()
