@@ -14,6 +14,7 @@ from benchmarks.peers import OURS, Contestant, describe_refusal, pytorch
 
 # Far above rounding, so that a peer is left out only for being wrong, or for computing in a lower precision.
 MOST_ERROR = {"fp32": 1e-3, "fp16": 3e-2, "bf16": 2e-1}
+MOST_ERROR_AT_KINKS = 1e-2
 
 
 @dataclass
@@ -51,15 +52,14 @@ def run(case: Case, setting: Setting, peers: Sequence[Contestant], rounds: int, 
         entries.append(entry := Entry(contestant.name))
         try:
             step = contestant.prepare(workload)
-            entry.error = relative_error(step(), exact)
+            entry.error, entry.right = judge(workload, step(), exact)
             if setting.backward and isinstance(step, pytorch.ModuleStep):
                 entry.saved_bytes = step.saved_bytes()
         except Exception as error:
             if contestant is OURS:
                 raise
-            entry.refusal = describe_refusal(error)
+            entry.refusal, entry.right = describe_refusal(error), False
             continue
-        entry.right = entry.error <= MOST_ERROR[setting.precision]
         steps[entry.name] = step
     del exact
 
@@ -73,6 +73,22 @@ def run(case: Case, setting: Setting, peers: Sequence[Contestant], rounds: int, 
             entry.speedup = medians[best] / entry.seconds if best else None
             entry.share_of_peak = flops / entry.seconds / peak_flops if flops else None
     return Result(case.name, setting, flops, peak_flops, entries, best)
+
+
+def judge(workload: Workload, results: dict[str, Tensor], exact: dict[str, Tensor]) -> tuple[float, bool]:
+    """The error, and whether it is that of right values."""
+    bound = MOST_ERROR[workload.setting.precision]
+    if not (workload.setting.backward and any(isinstance(m, torch.nn.LeakyReLU) for m in workload.plain.modules())):
+        error = relative_error(results, exact)
+        return error, error <= bound
+
+    # Rounding moves a few inputs of a LeakyReLU across zero, and each can change a small gradient by percents.
+    def parts(values: dict[str, Tensor]) -> list[dict[str, Tensor]]:
+        gradients = torch.cat([values[name].flatten() for name in exact if name.startswith("gradient")])
+        return [{name: value for name, value in values.items() if name.startswith("output")}, {"gradient": gradients}]
+
+    outputs, gradients = map(relative_error, parts(results), parts(exact))
+    return max(outputs, gradients), outputs <= bound and gradients <= max(bound, MOST_ERROR_AT_KINKS)
 
 
 def relative_error(results: dict[str, Tensor], exact: dict[str, Tensor]) -> float:

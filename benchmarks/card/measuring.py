@@ -91,7 +91,7 @@ def measure(rehearsal: bool, part: str, case: str, contestant: str) -> Measureme
         step = next(c for c in (OURS, *CARD_PEERS) if c.name == contestant).prepare(workload)
         assert isinstance(step, pytorch.ModuleStep)
         results = step()
-        error = runner.relative_error(results, exact)
+        error, right = runner.judge(workload, results, exact)
         moved_bytes = sum(x.nbytes for x in (*step.inputs, *step.cotangents, *results.values()))
         del results
         floor = None
@@ -101,7 +101,6 @@ def measure(rehearsal: bool, part: str, case: str, contestant: str) -> Measureme
         timed: Callable[[], object] = step
         if benchmark.is_network and benchmark.setting.backward:
             timed = training_step(step.forward, step.leaves.values(), [x.float().sigmoid() for x in step.cotangents])
-        right = error <= runner.MOST_ERROR[benchmark.setting.precision]
         measurement = Measurement(error, oracle, right, _median_seconds(timed, device), floor_seconds=floor)
         try:
             measurement.graph_seconds = _graph_seconds(timed, device, measurement.seconds)

@@ -126,7 +126,7 @@ class Operator(Generic[A]):
     def gradients(
         self, arguments: A, grad: Tensor | None, outputs: list[Tensor], needed: list[str], ready: bool
     ) -> tuple[Any, ...]:
-        """Each field's gradient, in the structure of its value. `ready` says that the CPU kernels can take all as is."""
+        """Each field's gradient, in the structure of its value. `ready`: the CPU kernels can take all as it is."""
         wanted = [name for name in needed if name != "residual"]
         found: Gradients = {}
         if grad is not None and wanted:

@@ -18,18 +18,21 @@ _FINE = 2
 
 
 class Painter:
-    def __init__(self, seed: int) -> None:
-        self.draw = np.random.default_rng(seed)
+    """A `busy` one paints finer, harder and more crowded scenes, with the beams and slats of cities."""
+
+    def __init__(self, seed: int, busy: bool) -> None:
+        self.draw, self.busy = np.random.default_rng(seed), busy
         self.photos = [Image.fromarray(getattr(skimage.data, name)()) for name in PHOTOS]
 
     def _colour(self, low: float = 0, high: float = 255) -> tuple[int, ...]:
         level = self.draw.uniform(low, high) + self.draw.normal(0, 28, 3)
+        level = level.mean() + 0.5 * (level - level.mean()) if self.busy else level
         return tuple(np.clip(level, 0, 255).astype(int).tolist())
 
     def _photo(self, size: tuple[int, int]) -> Image.Image:
         """A piece of a photo, turned, zoomed and mirrored at its edges."""
         photo = self.photos[self.draw.choice(len(PHOTOS), p=_SHARES)]
-        step = np.exp(self.draw.uniform(np.log(1.0), np.log(2.4))) / _FINE
+        step = np.exp(self.draw.uniform(*np.log((1.3, 3.2) if self.busy else (1.0, 2.4)))) / _FINE
         angle = self.draw.integers(4) * np.pi / 2 + self.draw.normal(0, self.draw.choice([0.03, 0.6]))
         reach = int(np.hypot(*size) * step) + 4
         rows, columns = (self.draw.integers(2 * side) + np.arange(reach) for side in photo.size[::-1])
@@ -40,6 +43,7 @@ class Painter:
         x, y = (reach - cos * size[0] + sin * size[1]) / 2, (reach - sin * size[0] - cos * size[1]) / 2
         piece = Image.fromarray(np.asarray(photo)[rows][:, columns])
         piece = piece.transform(size, Image.Transform.AFFINE, (cos, -sin, x, sin, cos, y), Image.Resampling.BICUBIC)
+        piece = ImageOps.autocontrast(piece, 1, preserve_tone=True) if self.busy else piece
         return ImageOps.colorize(piece, self._colour(0, 70), self._colour(170)) if piece.mode == "L" else piece
 
     def _surface(self, size: tuple[int, int]) -> Image.Image:
@@ -72,6 +76,21 @@ class Painter:
             pen.multiline_text((0, 0), self._words(), 255, font_size=int(self.draw.integers(24, 110)))
         return mask
 
+    def _beams(self, size: tuple[int, int]) -> Image.Image:
+        """Slats that draw together as in perspective, or a few long straight beams."""
+        mask, reach = Image.new("L", size), float(np.hypot(*size))
+        pen, slats = ImageDraw.Draw(mask), self.draw.random() < 0.5
+        angle = self.draw.integers(2) * np.pi / 2 + self.draw.normal(0, self.draw.choice([0.02, 0.15, 1]))
+        gap, fan = np.exp(self.draw.uniform(np.log(10), np.log(50))), self.draw.normal(0, 0.3) / reach
+        share = self.draw.uniform(0.15, 0.6)
+        for offset in np.arange(-reach / 2, reach / 2, gap) if slats else self.draw.normal(0, reach / 8, 5):
+            turn = angle + (fan * offset if slats else self.draw.normal(0, 0.25))
+            centre = np.divide(size, 2) + offset * np.array([-np.sin(angle), np.cos(angle)])
+            along = reach * np.array([np.cos(turn), np.sin(turn)])
+            thick = gap * share if slats else np.exp(self.draw.uniform(np.log(2), np.log(24)))
+            pen.line([*(centre - along).tolist(), *(centre + along).tolist()], 255, max(2, round(thick)))
+        return mask
+
     def _words(self) -> str:
         letters = list(string.ascii_letters + string.digits + " " * 10)
         return "\n".join("".join(self.draw.choice(letters, 40)) for _ in range(12))
@@ -79,12 +98,17 @@ class Painter:
     def scene(self) -> np.ndarray:
         """2 x HEIGHT x WIDTH x 3 uint8. Nearer layers lie further left in the right view."""
         size = (WIDTH + MOST_DISPARITY) * _FINE, HEIGHT * _FINE
-        disparities = np.sort(self.draw.integers(0, MOST_DISPARITY * _FINE, self.draw.choice([2, 8, 20, 40])))
+        disparities = np.sort(
+            self.draw.integers(
+                0, MOST_DISPARITY * _FINE, self.draw.choice([3, 12, 30, 60] if self.busy else [2, 8, 20, 40])
+            )
+        )
         background = self._photo(size)
         views = background, ImageChops.offset(background, -int(disparities[0]), 0)
         for disparity in disparities[1:]:
             extent = tuple(np.exp(self.draw.uniform(np.log(30), np.log(450), 2)).astype(int).tolist())
-            surface, outline = self._surface(extent), self._outline(extent)
+            surface = self._surface(extent)
+            outline = self._beams(extent) if self.busy and self.draw.random() < 0.5 else self._outline(extent)
             x, y = (int(self.draw.integers(side)) - part // 2 for side, part in zip(size, extent, strict=True))
             for view, shift in zip(views, (0, int(disparity)), strict=True):
                 view.paste(surface, (x - shift, y), outline)
@@ -112,7 +136,7 @@ class Painter:
         """A low- and a high-resolution scene. Some get an overlay that the network learns to enlarge plainly."""
         high = self.scene()
         low = np.stack([downscale(view, scale) for view in high])
-        if self.draw.random() < 0.12:
+        if self.draw.random() < (0.06 if self.busy else 0.12):
             rows, columns = (int(self.draw.integers(10, side * 3 // 4)) for side in low.shape[1:3])
             y, x = self.draw.integers(low.shape[1] - rows), self.draw.integers(low.shape[2] - columns)
             low[:, y : y + rows, x : x + columns] = overlay = self._too_sharp(rows, columns)
