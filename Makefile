@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip
+# Installs skip byte-compiling, which takes minutes for torch and is done on first import anyway.
 BUILD_INPUTS := pyproject.toml setup.py CMakeLists.txt $(shell find csrc -type f)
 
 # The oldest supported Triton, which the tests compile for beside the installed one. It exists for Linux only.
@@ -28,13 +29,13 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/.installed: $(BUILD_INPUTS) | $(BIN)/python
-	$(PIP) install -e .
+	$(PIP) install --no-compile -e .
 	touch $@
 
 .venv/.installed-dev: $(BUILD_INPUTS) | $(BIN)/python
-	$(PIP) install -e '.[dev]'
+	$(PIP) install --no-compile -e '.[dev]'
 	touch .venv/.installed $@
 
 build/triton-3.6/.installed: | $(BIN)/python
-	$(PIP) install --no-deps --upgrade --target $(@D) 'triton==3.6.*'
+	$(PIP) install --no-compile --no-deps --upgrade --target $(@D) 'triton==3.6.*'
 	touch $@
