@@ -4,6 +4,7 @@ import torch
 import triton.language as tl
 from torch import Tensor
 
+from stereosr_kernels.ops import attention_tiles as attention
 from stereosr_kernels.ops.epipolar import gpu_tiles as rows
 from stereosr_kernels.ops.epipolar.arguments import Epipolar
 from stereosr_kernels.ops.epipolar.gpu_backward import gradients
@@ -29,29 +30,31 @@ def _attend(
     TAIL: tl.constexpr,
 ) -> None:
     C: tl.constexpr = PLAN.channels
-    SCALE: tl.constexpr = C**-0.5 * rows.LOG2_E
+    SCALE: tl.constexpr = C**-0.5 * attention.LOG2_E
     view, line, column, channels = rows.locate(width, C, OWN, BLOCK, TAIL)
     live = column + tl.arange(0, OWN) < width
-    own = rows.operand(rows.view_rows(queries, right_start, view, line + column, OWN, C), live, PLAN)
+    own = attention.operand(rows.view_rows(queries, right_start, view, line + column, OWN, C), live, PLAN)
 
     peak = tl.full((OWN,), float("-inf"), tl.float32)
     denominator = tl.zeros((OWN,), tl.float32)
-    totals = rows.zero_slab(OWN, channels)
+    totals = attention.zero_slab(OWN, channels)
     # Wide totals need the registers that hoisted addresses would take.
     for start in tl.range(0, width, OTHER, disable_licm=BLOCK + TAIL > 128):
         present = start + tl.arange(0, OTHER) < width
-        keys = rows.operand(rows.view_rows(queries, right_start, 1 - view, line + start, OTHER, C), present, PLAN)
+        keys = attention.operand(rows.view_rows(queries, right_start, 1 - view, line + start, OTHER, C), present, PLAN)
         # Every step has a key, so the peak is finite from the first one on.
-        scores = tl.where(present[None, :], rows.inner_products(own, keys, PLAN), float("-inf"))
+        scores = tl.where(present[None, :], attention.inner_products(own, keys, PLAN), float("-inf"))
         new_peak = tl.maximum(peak, tl.max(scores, 1) * SCALE)
         weights = tl.exp2(scores * SCALE - new_peak[:, None])
         decay = tl.exp2(peak - new_peak)
         peak, denominator = new_peak, denominator * decay + tl.sum(weights, 1)
         others = rows.view_rows(values, right_start, 1 - view, line + start, OTHER, C)
-        totals = rows.add_weighted(rows.scale_slab(totals, decay[:, None]), weights, others, present, channels, PLAN)
+        totals = attention.add_weighted(
+            attention.scale_slab(totals, decay[:, None]), weights, others, present, channels, PLAN
+        )
 
     first = view.to(tl.int64) * view_pixels + line + column
-    rows.store_slab(out, first, live, channels, rows.scale_slab(totals, 1.0 / denominator[:, None]), C)
+    rows.store_slab(out, first, live, channels, attention.scale_slab(totals, 1.0 / denominator[:, None]), C)
     first_slab = tl.min(channels[0], 0) == 0
     tl.store(log_sums + first + tl.arange(0, OWN), peak + tl.log2(denominator), live & first_slab)
 
@@ -59,7 +62,7 @@ def _attend(
 def attend(out: Tensor, log_sums: Tensor, a: Epipolar) -> None:
     channels, width = out.shape[1], out.shape[3]
     plan = products(channels, a.dtype, matmuls_allow_tf32())
-    slab = rows.slab(channels, 192 if plan.tensor_cores else 128)
+    slab = attention.slab(channels, 192 if plan.tensor_cores else 128)
     if not plan.tensor_cores:
         tiling, warps = rows.Tiling(64, 32, *slab), 8
     elif plan.resident and a.x.dtype == a.values[0].dtype != torch.float32:

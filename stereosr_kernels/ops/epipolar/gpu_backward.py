@@ -11,6 +11,7 @@ So each gradient has one writer, and no product's result is transposed, which so
 import triton.language as tl
 from torch import Tensor
 
+from stereosr_kernels.ops import attention_tiles as attention
 from stereosr_kernels.ops import tiles
 from stereosr_kernels.ops.epipolar import gpu_tiles as rows
 from stereosr_kernels.ops.epipolar.arguments import Epipolar
@@ -56,37 +57,37 @@ def _attention_gradients(
     TAIL: tl.constexpr,
 ) -> None:
     C: tl.constexpr = PLAN.channels
-    SCALE: tl.constexpr = C**-0.5 * rows.LOG2_E
+    SCALE: tl.constexpr = C**-0.5 * attention.LOG2_E
     view, line, column, channels = rows.locate(width, C, OWN, BLOCK, TAIL)
     first = view.to(tl.int64) * view_pixels + line + column
     live = column + tl.arange(0, OWN) < width
-    own_queries = rows.operand(rows.view_rows(queries, right_start, view, line + column, OWN, C), live, PLAN)
-    own_values = rows.operand(rows.view_rows(values, right_start, view, line + column, OWN, C), live, PLAN)
-    own_grad = rows.operand(tiles.pixel_rows(grad, first, OWN, C), live, PLAN)
+    own_queries = attention.operand(rows.view_rows(queries, right_start, view, line + column, OWN, C), live, PLAN)
+    own_values = attention.operand(rows.view_rows(values, right_start, view, line + column, OWN, C), live, PLAN)
+    own_grad = attention.operand(tiles.pixel_rows(grad, first, OWN, C), live, PLAN)
     own_log_sums = tl.load(log_sums + first + tl.arange(0, OWN), live, other=0.0)[:, None]
     own_alignments = tl.load(alignments + first + tl.arange(0, OWN), live, other=0.0)[:, None]
 
-    query_totals, value_totals = rows.zero_slab(OWN, channels), rows.zero_slab(OWN, channels)
+    query_totals, value_totals = attention.zero_slab(OWN, channels), attention.zero_slab(OWN, channels)
     # Hoisting addresses out of this loop would take the registers that the totals need.
     for start in tl.range(0, width, OTHER, disable_licm=True):
         across = (1 - view).to(tl.int64) * view_pixels + line + start
         present = start + tl.arange(0, OTHER) < width
-        keys = rows.operand(rows.view_rows(queries, right_start, 1 - view, line + start, OTHER, C), present, PLAN)
-        others = rows.operand(rows.view_rows(values, right_start, 1 - view, line + start, OTHER, C), present, PLAN)
-        other_grad = rows.operand(tiles.pixel_rows(grad, across, OTHER, C), present, PLAN)
+        keys = attention.operand(rows.view_rows(queries, right_start, 1 - view, line + start, OTHER, C), present, PLAN)
+        others = attention.operand(rows.view_rows(values, right_start, 1 - view, line + start, OTHER, C), present, PLAN)
+        other_grad = attention.operand(tiles.pixel_rows(grad, across, OTHER, C), present, PLAN)
         other_log_sums = tl.load(log_sums + across + tl.arange(0, OTHER), present, other=0.0)[None, :]
         other_alignments = tl.load(alignments + across + tl.arange(0, OTHER), present, other=0.0)[None, :]
 
         # A padded score of zero could lie far above the real ones, and overflow.
-        scores = tl.where(present[None, :], rows.inner_products(own_queries, keys, PLAN), float("-inf"))
+        scores = tl.where(present[None, :], attention.inner_products(own_queries, keys, PLAN), float("-inf"))
         reading = tl.exp2(scores * SCALE - own_log_sums)
         being_read = tl.exp2(scores * SCALE - other_log_sums)
-        value_totals = rows.add_weighted(value_totals, being_read, other_grad[0], present, channels, PLAN)
-        score_grad = reading * (rows.inner_products(own_grad, others, PLAN) - own_alignments)
-        score_grad += being_read * (rows.inner_products(own_values, other_grad, PLAN) - other_alignments)
-        query_totals = rows.add_weighted(query_totals, score_grad, keys[0], present, channels, PLAN)
+        value_totals = attention.add_weighted(value_totals, being_read, other_grad[0], present, channels, PLAN)
+        score_grad = reading * (attention.inner_products(own_grad, others, PLAN) - own_alignments)
+        score_grad += being_read * (attention.inner_products(own_values, other_grad, PLAN) - other_alignments)
+        query_totals = attention.add_weighted(query_totals, score_grad, keys[0], present, channels, PLAN)
 
-    rows.store_slab(query_grad, first, live, channels, rows.scale_slab(query_totals, C**-0.5), C)
+    rows.store_slab(query_grad, first, live, channels, attention.scale_slab(query_totals, C**-0.5), C)
     rows.store_slab(value_grad, first, live, channels, value_totals, C)
 
 
@@ -99,7 +100,7 @@ def gradients(query_grad: Tensor, value_grad: Tensor, grad: Tensor, out: Tensor,
 
     plan = products(channels, a.dtype, matmuls_allow_tf32(), resident_bytes=256, streamed_bytes=64)
     if plan.tensor_cores:
-        slab = (plan.block, plan.tail) if plan.resident else rows.slab(channels, 64)
+        slab = (plan.block, plan.tail) if plan.resident else attention.slab(channels, 64)
         tiling, warps = rows.Tiling(64, 32 if sum(slab) * a.dtype.itemsize <= 128 else 16, *slab), 4
     else:
         own, warps = (64, 8) if channels >= 64 else (32, 4)

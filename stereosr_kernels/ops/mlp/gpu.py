@@ -6,7 +6,7 @@ import triton.language as tl
 from torch import Tensor
 
 from stereosr_kernels.ops import pointwise, tiles
-from stereosr_kernels.ops.epipolar.gpu_tiles import zero_slab
+from stereosr_kernels.ops.attention_tiles import zero_slab
 from stereosr_kernels.ops.mlp.arguments import NormMlp
 from stereosr_kernels.ops.pointwise.gpu_source import Source, locate, read, read_map, source_of
 from stereosr_kernels.runtime.gpu import ceil_div, kernel, launch, pair, pixel_count, products, split

@@ -4,8 +4,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from stereosr_kernels.ops import attention_tiles as attention
 from stereosr_kernels.ops import tiles
-from stereosr_kernels.ops.epipolar import gpu_tiles as rows
 from stereosr_kernels.ops.window import gpu_tiles as windows
 from stereosr_kernels.ops.window.arguments import WindowAttention
 from stereosr_kernels.ops.window.gpu_backward import gradients
@@ -27,7 +27,7 @@ def _read_keys(x: tl.tensor, task: tl.tuple, start: tl.tensor, PLAN: tl.constexp
     values: tl.tuple = ()
     for piece in tl.static_range(len(channels)):
         values = values + (tiles.load(value_rows, other[1], channels[piece], L.head_size),)
-    return key, other, rows.operand(windows.head_rows(x, other, head, 1, 3, L), other[1], PLAN), values
+    return key, other, attention.operand(windows.head_rows(x, other, head, 1, 3, L), other[1], PLAN), values
 
 
 @triton.jit
@@ -37,9 +37,9 @@ def _absorb(state: tl.tuple, asking: tl.tuple, asked: tl.tuple, PLAN: tl.constex
     query, own, queries, table, head, scale = asking
     key, other, keys, values = asked
     biases = windows.bias(table, head, query[:, None], key[None, :], L)
-    scores = windows.scores(rows.inner_products(queries, keys, PLAN), scale, biases, own, other)
-    new_peak = tl.maximum(peak, tl.max(scores, 1) * rows.LOG2_E)
-    weights = tl.exp2(scores * rows.LOG2_E - new_peak[:, None])
+    scores = windows.scores(attention.inner_products(queries, keys, PLAN), scale, biases, own, other)
+    new_peak = tl.maximum(peak, tl.max(scores, 1) * attention.LOG2_E)
+    weights = tl.exp2(scores * attention.LOG2_E - new_peak[:, None])
     decay = tl.exp2(peak - new_peak)
     sums: tl.tuple = ()
     for piece in tl.static_range(len(values)):
@@ -75,10 +75,10 @@ def _attend_windows(
     for tile in tl.range(0, TILES, disable_licm=True):
         query = (group * TILES + tile) * L.own + tl.arange(0, L.own)
         own = windows.tokens_at(place, query, L)
-        queries = rows.operand(windows.head_rows(x, own, head, 0, 3, L), own[1], PLAN)
+        queries = attention.operand(windows.head_rows(x, own, head, 0, 3, L), own[1], PLAN)
         asking = query, own, queries, table, head, scale
         zeros = tl.zeros(query.shape, tl.float32)
-        state = zeros + _LOWEST, zeros, rows.zero_slab(L.own, channels)
+        state = zeros + _LOWEST, zeros, attention.zero_slab(L.own, channels)
         if WHOLE:
             for step in tl.static_range(len(held)):
                 state = _absorb(state, asking, held[step], PLAN, L)
@@ -87,7 +87,7 @@ def _attend_windows(
                 state = _absorb(state, asking, _read_keys(x, task, start, PLAN, L), PLAN, L)
 
         peak, denominator, totals = state
-        result = rows.scale_slab(totals, 1.0 / denominator[:, None])
+        result = attention.scale_slab(totals, 1.0 / denominator[:, None])
         windows.store_head(windows.head_rows(out, own, head, 0, 1, L), own[1], channels, result, L)
         first_slab = tl.program_id(0) % L.slabs == 0
         tl.store(log_sums + own[0] * L.heads + head, peak + tl.log2(denominator), own[1] & first_slab)

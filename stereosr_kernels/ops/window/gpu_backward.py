@@ -17,8 +17,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from stereosr_kernels.ops import attention_tiles as attention
 from stereosr_kernels.ops import tiles
-from stereosr_kernels.ops.epipolar import gpu_tiles as rows
 from stereosr_kernels.ops.window import gpu_tiles as windows
 from stereosr_kernels.ops.window.arguments import WindowAttention
 from stereosr_kernels.runtime.gpu import ceil_div, kernel, launch, padded, tiles_per_program
@@ -41,15 +41,15 @@ class Saved(NamedTuple):
 @triton.jit
 def _as_queries(saved: Saved, tokens: tl.tuple, head: tl.tensor, PLAN: tl.constexpr, L: tl.constexpr) -> tl.tuple:
     """The operands q and g."""
-    queries = rows.operand(windows.head_rows(saved.x, tokens, head, 0, 3, L), tokens[1], PLAN)
-    return queries, rows.operand(windows.head_rows(saved.grad, tokens, head, 0, 1, L), tokens[1], PLAN)
+    queries = attention.operand(windows.head_rows(saved.x, tokens, head, 0, 3, L), tokens[1], PLAN)
+    return queries, attention.operand(windows.head_rows(saved.grad, tokens, head, 0, 1, L), tokens[1], PLAN)
 
 
 @triton.jit
 def _as_keys(saved: Saved, tokens: tl.tuple, head: tl.tensor, PLAN: tl.constexpr, L: tl.constexpr) -> tl.tuple:
     """The operands k and v."""
-    keys = rows.operand(windows.head_rows(saved.x, tokens, head, 1, 3, L), tokens[1], PLAN)
-    return keys, rows.operand(windows.head_rows(saved.x, tokens, head, 2, 3, L), tokens[1], PLAN)
+    keys = attention.operand(windows.head_rows(saved.x, tokens, head, 1, 3, L), tokens[1], PLAN)
+    return keys, attention.operand(windows.head_rows(saved.x, tokens, head, 2, 3, L), tokens[1], PLAN)
 
 
 @triton.jit
@@ -61,7 +61,7 @@ def _statistic(values: tl.tensor, tokens: tl.tuple, head: tl.tensor, L: tl.const
 def _weights_and_score_gradients(
     scores: tl.tensor, weight_grad: tl.tensor, log_sums: tl.tensor, alignments: tl.tensor
 ) -> tl.tuple:
-    weights = tl.exp2(scores * rows.LOG2_E - log_sums)
+    weights = tl.exp2(scores * attention.LOG2_E - log_sums)
     return weights, weights * (weight_grad - alignments)
 
 
@@ -94,17 +94,17 @@ def _query_gradients(
         alignments += tl.sum(incoming * tiles.load(results, own[1], channel, L.head_size).to(tl.float32), 1)
     tl.store(saved.alignments + own[0] * L.heads + head, alignments, own[1] & (tl.program_id(0) % L.slabs == 0))
 
-    totals = rows.zero_slab(L.own, channels)
+    totals = attention.zero_slab(L.own, channels)
     for start in range(0, L.tokens, L.other):
         key = start + tl.arange(0, L.other)
         other = windows.tokens_at(place, key, L)
         keys, values = _as_keys(saved, other, head, PLAN, L)
         biases = windows.bias(saved.table, head, query[:, None], key[None, :], L)
-        scores = windows.scores(rows.inner_products(queries, keys, PLAN), scale, biases, own, other)
-        weight_grad = rows.inner_products(grads, values, PLAN)
+        scores = windows.scores(attention.inner_products(queries, keys, PLAN), scale, biases, own, other)
+        weight_grad = attention.inner_products(grads, values, PLAN)
         score_grad = _weights_and_score_gradients(scores, weight_grad, log_sums, alignments[:, None])[1]
-        totals = rows.add_weighted(totals, score_grad, keys[0], other[1], channels, PLAN)
-    totals = rows.scale_slab(totals, scale)
+        totals = attention.add_weighted(totals, score_grad, keys[0], other[1], channels, PLAN)
+    totals = attention.scale_slab(totals, scale)
     windows.store_head(windows.head_rows(x_grad, own, head, 0, 3, L), own[1], channels, totals, L)
 
 
@@ -127,21 +127,21 @@ def _key_gradients(
     own = windows.tokens_at(place, key, L)
     keys, values = _as_keys(saved, own, head, PLAN, L)
 
-    key_totals, value_totals = rows.zero_slab(L.own, channels), rows.zero_slab(L.own, channels)
+    key_totals, value_totals = attention.zero_slab(L.own, channels), attention.zero_slab(L.own, channels)
     for start in range(0, L.tokens, L.other):
         query = start + tl.arange(0, L.other)
         other = windows.tokens_at(place, query, L)
         queries, grads = _as_queries(saved, other, head, PLAN, L)
         biases = windows.bias(saved.table, head, query[None, :], key[:, None], L)
         weights, score_grad = _weights_and_score_gradients(
-            windows.scores(rows.inner_products(keys, queries, PLAN), scale, biases, own, other),
-            rows.inner_products(values, grads, PLAN),
+            windows.scores(attention.inner_products(keys, queries, PLAN), scale, biases, own, other),
+            attention.inner_products(values, grads, PLAN),
             _statistic(saved.log_sums, other, head, L)[None, :],
             _statistic(saved.alignments, other, head, L)[None, :],
         )
-        value_totals = rows.add_weighted(value_totals, weights, grads[0], other[1], channels, PLAN)
-        key_totals = rows.add_weighted(key_totals, score_grad, queries[0], other[1], channels, PLAN)
-    key_totals = rows.scale_slab(key_totals, scale)
+        value_totals = attention.add_weighted(value_totals, weights, grads[0], other[1], channels, PLAN)
+        key_totals = attention.add_weighted(key_totals, score_grad, queries[0], other[1], channels, PLAN)
+    key_totals = attention.scale_slab(key_totals, scale)
     windows.store_head(windows.head_rows(x_grad, own, head, 1, 3, L), own[1], channels, key_totals, L)
     windows.store_head(windows.head_rows(x_grad, own, head, 2, 3, L), own[1], channels, value_totals, L)
 
@@ -176,8 +176,8 @@ def _bias_gradients(
         queries, grads = _as_queries(saved, own, head, PLAN, L)
         keys, values = _as_keys(saved, other, head, PLAN, L)
         total += _weights_and_score_gradients(
-            windows.scores(rows.inner_products(queries, keys, PLAN), scale, biases, own, other),
-            rows.inner_products(grads, values, PLAN),
+            windows.scores(attention.inner_products(queries, keys, PLAN), scale, biases, own, other),
+            attention.inner_products(grads, values, PLAN),
             _statistic(saved.log_sums, own, head, L)[:, None],
             _statistic(saved.alignments, own, head, L)[:, None],
         )[1]

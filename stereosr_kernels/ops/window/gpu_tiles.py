@@ -9,8 +9,8 @@ from dataclasses import astuple, dataclass
 import triton
 import triton.language as tl
 
+from stereosr_kernels.ops import attention_tiles as attention
 from stereosr_kernels.ops import tiles
-from stereosr_kernels.ops.epipolar import gpu_tiles as rows
 from stereosr_kernels.ops.window.arguments import MASKED, WindowAttention
 from stereosr_kernels.runtime.gpu import Products, ceil_div, padded, pixel_count, products
 from stereosr_kernels.runtime.precision import matmuls_allow_tf32
@@ -44,7 +44,7 @@ def plan_for(a: WindowAttention) -> tuple[Products, Layout, int]:
     """The products' plan, the tiles and the number of warps."""
     tokens, head_size = a.window_height * a.window_width, a.x.shape[1] // (3 * a.heads())
     plan = products(head_size, a.dtype, matmuls_allow_tf32(), resident_bytes=128, streamed_bytes=64)
-    block, tail = rows.slab(head_size, 64)
+    block, tail = attention.slab(head_size, 64)
     # Tiles of 64 reach Hopper's faster products, but 90 tokens waste less as 3 x 32.
     own = 64 if plan.tensor_cores and ceil_div(tokens, 32) % 2 == 0 else min(32, padded(tokens))
     other = min(own, 32 if plan.resident and (block + tail) * a.dtype.itemsize <= 64 else 16)
