@@ -54,14 +54,12 @@ def test_demo(tmp_path, capsys):
 
 def test_the_recipe_runs_and_repeats_itself(tmp_path, monkeypatch):
     monkeypatch.setattr(recipe, "SCENES", 6)
-    monkeypatch.setattr(recipe, "FIRST", recipe.FIRST._replace(steps=1))
-    monkeypatch.setitem(recipe.LAST, 4, recipe.LAST[4]._replace(steps=1))
+    monkeypatch.setattr(recipe, "STEPS", {4: 1, 2: 1})
     monkeypatch.setattr("torch.set_num_threads", lambda _: None)
     for folder in "ab":
-        monkeypatch.setattr("sys.argv", ["recipe", "4", str(tmp_path / folder)])
+        monkeypatch.setattr("sys.argv", ["recipe", "2", str(tmp_path / folder)])
         recipe.main()
-    assert (tmp_path / "a/x4-busy/run/model.safetensors").read_bytes() == (
-        tmp_path / "b/x4-busy/run/model.safetensors"
-    ).read_bytes()
+    first, second = (tmp_path / folder / "x2/run/model.safetensors" for folder in "ab")
+    assert first.read_bytes() == second.read_bytes()
     left, right = (pixels(tmp_path / f"a/x4/scenes/HR/0000_{eye}.bmp") for eye in "LR")
     assert not np.array_equal(left, right)
