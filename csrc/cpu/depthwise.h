@@ -1,6 +1,5 @@
 // The depthwise convolution. A dilated filter is a plain one on each sub-grid of every dilation-th row and column.
 #pragma once
-#include "gemm.h"
 #include "stencil.h"
 
 namespace stereosr::INSTRUCTION_SET {
@@ -22,19 +21,20 @@ struct StencilTile {
     return ((place.image * job.height + y) * job.width + x) * job.channels + place.channel;
   }
 
-  INLINED auto cursor(const float* map, Index y, Index x) const {
+  template <class Element>
+  INLINED auto cursor(const Element* map, Index y, Index x) const {
     const Index step = stencil.dilation * job.channels;
     if constexpr (Edge) {
-      return EdgeCursor{map + offset(y, x), step,      x,
-                        stencil.dilation,   job.width, lanes_at(place.channel, job.channels)};
+      return EdgeCursor<Element>{map + offset(y, x), step,      x,
+                                 stencil.dilation,   job.width, lanes_at(place.channel, job.channels)};
     } else {
-      return Cursor{map + offset(y, x), step};
+      return Cursor<Element>{map + offset(y, x), step};
     }
   }
 
   // Calls body<Taps>(first tap, inputs) for runs of taps that together cover the filter's rows inside the image.
   template <class Body>
-  INLINED void for_tap_runs(const float* map, Body body) const {
+  INLINED void for_tap_runs(const auto* map, Body body) const {
     const Index columns = stencil.columns, dilation = stencil.dilation;
     for (Index row = 0; row < stencil.rows; row++) {
       const Index y = place.y + (row - stencil.rows / 2) * dilation;
@@ -63,8 +63,7 @@ struct StencilTile {
 // Calls body(tile) for all tiles in a range of rows, counted through the whole batch. The filter reads `input`, and
 // `aligned` is the map that is touched at the tile itself.
 template <class Body>
-INLINE void for_stencil_tiles(const Job& job, const Stencil& stencil, Range rows, const float* input,
-                              const float* aligned, Body body) {
+INLINE void for_stencil_tiles(const Job& job, const Stencil& stencil, Range rows, Map input, Map aligned, Body body) {
   const Index dilation = stencil.dilation, reach = stencil.columns / 2 * dilation, span = kStencilTile * dilation;
   for (Index first = rows.begin, end; first < rows.end; first = end) {
     const Index image = first / job.height;
@@ -95,8 +94,8 @@ INLINE void for_stencil_tiles(const Job& job, const Stencil& stencil, Range rows
   }
 }
 
-template <bool Edge>
-[[gnu::noinline]] void convolve_tile(const StencilTile<Edge> tile, const float* x, const float* taps, float* out) {
+template <bool Edge, class Element>
+[[gnu::noinline]] void convolve_tile(const StencilTile<Edge> tile, const Element* x, const float* taps, Element* out) {
   const Job& job = tile.job;
   const Index dilation = tile.stencil.dilation, step = dilation * job.channels;
   const Vec bias = load(taps + tile.stencil.rows * tile.stencil.columns * kLanes);
@@ -119,15 +118,19 @@ template <bool Edge>
 inline void depthwise(const Job& job, const Depthwise& a) {
   const Filters filters(a.weight, a.bias, 0, job.channels, a.stencil.rows * a.stencil.columns, a.flipped);
   parallel_ranges(job, job.batch * job.height, 2 * a.stencil.dilation, 0, [&](Range rows, Arena) {
-    for_stencil_tiles(job, a.stencil, rows, a.x, a.out, [&](auto tile) INLINED {
-      convolve_tile(tile, a.x, filters.at(view_of_image(job, tile.place.image), tile.place.channel), a.out);
+    with_type(a.x, [&]<class Element>(const Element* x) {
+      for_stencil_tiles(job, a.stencil, rows, a.x, a.out, [&](auto tile) INLINED {
+        const float* taps = filters.at(view_of_image(job, tile.place.image), tile.place.channel);
+        convolve_tile(tile, x, taps, elements<Element>(a.out));
+      });
     });
   });
 }
 
 // `sums` has one padded row of channels for each tap, then one for the bias.
-template <bool Edge>
-[[gnu::noinline]] void correlate_tile(const StencilTile<Edge> tile, const float* x, const float* grad, float* sums) {
+template <bool Edge, class Element>
+[[gnu::noinline]] void correlate_tile(const StencilTile<Edge> tile, const Element* x, const Element* grad,
+                                      float* sums) {
   const Index stride = padded(tile.job.channels);
   sums += tile.place.channel;
   Vec grads[kStencilTile], total{};
@@ -145,8 +148,10 @@ inline void depthwise_weight_gradients(const Job& job, const DepthwiseWeightGrad
   const Index count = a.stencil.rows * a.stencil.columns + 1, scratch = count * padded(job.channels);
   parallel_for(job, a.partials.views * a.partials.parts, scratch, [&](Index task, Arena arena) {
     fill(arena.base, scratch, 0);
-    for_stencil_tiles(job, a.stencil, items_of_partial(a.partials, job.batch * job.height, task), a.x, a.grad,
-                      [&](auto tile) INLINED { correlate_tile(tile, a.x, a.grad, arena.base); });
+    with_type(a.x, [&]<class Element>(const Element* x) {
+      for_stencil_tiles(job, a.stencil, items_of_partial(a.partials, job.batch * job.height, task), a.x, a.grad,
+                        [&](auto tile) INLINED { correlate_tile(tile, x, elements<Element>(a.grad), arena.base); });
+    });
     unpad_rows(a.sums + task * count * job.channels, job.channels, arena.base, count, job.channels);
   });
 }

@@ -2,19 +2,19 @@
 // pixels its columns. Each direction keeps its own running maximum, since the two can lie thousands apart.
 #pragma once
 #include "functions.h"
-#include "gemm.h"
+#include "operands.h"
 #include "parallel.h"
 
 namespace stereosr::INSTRUCTION_SET {
 
 constexpr Index kScoreRows = 96, kScoreColumns = 384;
 
-// One image row's share of a stacked map with `per_pixel` floats in each pixel.
-template <class T>
+// One image row's share of a stacked map with `per_pixel` values in each pixel.
+template <class Place>
 struct RowPair {
-  T *left, *right;
+  Place left, right;
 
-  RowPair(T* map, const Job& job, Index row, Index per_pixel)
+  RowPair(Place map, const Job& job, Index row, Index per_pixel)
       : left(map + row * job.width * per_pixel), right(left + pixel_count(job) * per_pixel) {}
 };
 
@@ -29,6 +29,12 @@ INLINE Index tile_stride(Index columns) { return columns | kLanes; }
 
 INLINE float score_scale(const Job& job) { return 1 / __builtin_sqrtf(job.channels); }
 
+// Finishes a tile of scores, in base 2. Scaling an operand instead would round it again where products are paired.
+INLINE auto into_scores(const Job& job, float* scores, Index stride) {
+  return [into = Into{scores, stride}, scale = kLog2E * score_scale(job)](Index row, Index column, Vec v)
+             INLINED { into(row, column, v * scale); };
+}
+
 class EpipolarForward {
  public:
   EpipolarForward(const Job& job, const Epipolar& a, Arena& arena)
@@ -39,6 +45,7 @@ class EpipolarForward {
         score_stride_(tile_stride(columns_)),
         keys_(arena.take(Panels::floats_up_to(columns_, job.channels))),
         right_values_(arena.take(columns_ * stride_)),
+        left_queries_(arena.take(kScoreRows * stride_)),
         left_values_(arena.take(kScoreRows * stride_)),
         scores_(arena.take(kScoreRows * score_stride_)),
         column_weights_(arena.take(kScoreRows * score_stride_)),
@@ -47,23 +54,27 @@ class EpipolarForward {
 
   void run(Index row) {
     const Index channels = job_.channels, width = job_.width, start = row * width * channels;
-    const RowPair out(a_.out, job_, row, channels), log_sums(a_.log_sums, job_, row, 1);
+    const RowPair out(a_.out, job_, row, channels);
+    const RowPair log_sums(a_.log_sums, job_, row, 1);
     left_.reset(width);
     for (Index j = 0; j < width; j += columns_) {
       const Index columns = min(columns_, width - j), right_start = start + j * channels;
       const Panels keys{keys_, columns, channels};
-      keys.pack_transposed(a_.q_right + right_start, channels, kLog2E * score_scale(job_));
-      const Right right_values = readable(right_values_, a_.v_right + right_start, columns, channels);
+      keys.pack_transposed(a_.q_right + right_start, channels);
+      keys.pair();
+      const Right right_values = as_paired_right(right_values_, a_.v_right + right_start, columns, channels);
       right_.reset(columns);
       for (Index i = 0; i < width; i += kScoreRows) {
         const Index rows = min(kScoreRows, width - i), left_start = start + i * channels;
         Lookahead ahead(tile_count(rows, columns) + tile_count(columns, channels));
         if (columns == width) expect_next_row(ahead, left_start, rows);
-        multiply(by_rows(a_.q_left + left_start, channels), rows, keys, channels, FromZero{},
-                 Into{scores_, score_stride_}, &ahead);
+        multiply<kPaired>(as_paired_left(left_queries_, a_.q_left + left_start, rows, channels), rows, keys, channels,
+                          FromZero{}, into_scores(job_, scores_, score_stride_), &ahead);
         weigh(i, rows, columns);
+        pair_across(scores_, score_stride_, rows, columns);
+        pair_down(column_weights_, score_stride_, rows, columns);
         left_.add(i, by_rows(scores_, score_stride_), rows, right_values, columns, nullptr);
-        const Right left_values = readable(left_values_, a_.v_left + left_start, rows, channels);
+        const Right left_values = as_paired_right(left_values_, a_.v_left + left_start, rows, channels);
         right_.add(0, by_columns(column_weights_, score_stride_), columns, left_values, rows, &ahead);
       }
       right_.finish(out.right + j * channels, log_sums.right + j, columns, channels);
@@ -106,10 +117,10 @@ class EpipolarForward {
       const From earlier{sums + first * stride, stride};
       const auto decayed = [earlier, factors = decay + first](Index query, Index c)
                                INLINED { return earlier(query, c) * factors[query]; };
-      multiply(weights, queries, values, keys, decayed, Into{sums + first * stride, stride}, ahead);
+      multiply<kPaired>(weights, queries, values, keys, decayed, Into{sums + first * stride, stride}, ahead);
     }
 
-    void finish(float* out, float* log_sums, Index queries, Index channels) const {
+    void finish(Map out, float* log_sums, Index queries, Index channels) const {
       unpad_rows(out, channels, sums, queries, channels, [&](Index query) { return 1 / total[query]; });
       for_vectors(queries,
                   [&](Index q, auto lanes) { store(log_sums + q, load(highest + q) + log2(load(total + q)), lanes); });
@@ -119,8 +130,8 @@ class EpipolarForward {
   // Only short rows need this: long ones compute far longer than they read.
   void expect_next_row(Lookahead& ahead, Index start, Index pixels) const {
     const Index floats = pixels * job_.channels, below = start + job_.width * job_.channels;
-    const float* inputs[] = {a_.q_left, a_.q_right, a_.v_left, a_.v_right};
-    for (const float* input : inputs) ahead.add(input, below, floats);
+    const Map inputs[] = {a_.q_left, a_.q_right, a_.v_left, a_.v_right};
+    for (const Map input : inputs) ahead.add(input, below, floats);
     ahead.add(a_.out, start, floats);
     ahead.add(a_.out, start + pixel_count(job_) * job_.channels, floats);
   }
@@ -180,7 +191,7 @@ class EpipolarForward {
   const Job& job_;
   const Epipolar& a_;
   Index stride_, columns_, score_stride_;
-  float *keys_, *right_values_, *left_values_, *scores_, *column_weights_;
+  float *keys_, *right_values_, *left_queries_, *left_values_, *scores_, *column_weights_;
   Softmax left_, right_;
 };
 

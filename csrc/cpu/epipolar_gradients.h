@@ -1,4 +1,5 @@
-// The backward pass of epipolar attention. Each tile's weights are rebuilt from the saved log-sums.
+// The backward pass of epipolar attention. Each tile's weights are rebuilt from the saved log-sums. Its products are
+// never paired, since most operands serve in both orientations.
 #pragma once
 #include "epipolar.h"
 #include "norm.h"
@@ -18,6 +19,7 @@ class EpipolarBackward {
         keys_(arena.take(Panels::floats_up_to(columns_, job.channels))),
         values_(arena.take(Panels::floats_up_to(columns_, job.channels))),
         grads_(arena.take(Panels::floats_up_to(columns_, job.channels))),
+        left_values_(arena.take(kRows * stride_)),
         row_weights_(arena.take(kRows * score_stride_)),
         column_weights_(arena.take(kRows * score_stride_)),
         score_grads_(arena.take(kRows * score_stride_)) {}
@@ -25,25 +27,26 @@ class EpipolarBackward {
   void run(Index row) {
     const Epipolar& f = a_.forward;
     const Index channels = job_.channels, width = job_.width, start = row * width * channels;
-    const RowPair out(f.out, job_, row, channels), log_sums(f.log_sums, job_, row, 1);
-    const RowPair grad(a_.grad, job_, row, channels);
+    const RowPair out(f.out, job_, row, channels), grad(a_.grad, job_, row, channels);
+    const RowPair log_sums(f.log_sums, job_, row, 1);
     const RowPair query_grad(a_.query_grad, job_, row, channels), value_grad(a_.value_grad, job_, row, channels);
     left_.reset(out.left, grad.left, log_sums.left, width, channels);
     for (Index j = 0; j < width; j += columns_) {
       const Index columns = min(columns_, width - j), across = j * channels;
       const Panels keys{keys_, columns, channels}, values{values_, columns, channels}, grads{grads_, columns, channels};
-      keys.pack_transposed(f.q_right + start + across, channels, kLog2E * score_scale(job_));
+      keys.pack_transposed(f.q_right + start + across, channels);
       values.pack_transposed(f.v_right + start + across, channels);
       grads.pack_transposed(grad.right + across, channels);
-      const Right right_queries = readable(right_.queries, f.q_right + start + across, columns, channels);
-      const Right right_grads = readable(right_.grads, grad.right + across, columns, channels);
+      const Right right_queries = as_right(right_.queries, f.q_right + start + across, columns, channels);
+      const Right right_grads = as_right(right_.grads, grad.right + across, columns, channels);
       right_.reset(out.right + across, grad.right + across, log_sums.right + j, columns, channels);
       for (Index i = 0; i < width; i += kRows) {
         const Index rows = min(kRows, width - i), down = i * channels;
-        const float *queries = f.q_left + start + down, *incoming = grad.left + down;
-        differentiate_scores(i, rows, queries, f.v_left + start + down, incoming, keys, values, grads);
-        const Right left_queries = readable(left_.queries, queries, rows, channels);
-        const Right left_grads = readable(left_.grads, incoming, rows, channels);
+        const Right left_queries = as_right(left_.queries, f.q_left + start + down, rows, channels);
+        const Right left_grads = as_right(left_.grads, grad.left + down, rows, channels);
+        differentiate_scores(i, rows, by_rows(left_queries),
+                             as_left(left_values_, f.v_left + start + down, rows, channels), by_rows(left_grads), keys,
+                             values, grads);
         const Index s = score_stride_;
         multiply_add(by_rows(score_grads_, s), rows, right_queries, columns, left_.query_sums + i * stride_, stride_);
         multiply_add(by_columns(score_grads_, s), columns, left_queries, rows, right_.query_sums, stride_);
@@ -70,7 +73,7 @@ class EpipolarBackward {
           queries(arena.take(pixels_per_tile * stride)),
           grads(arena.take(pixels_per_tile * stride)) {}
 
-    void reset(const float* out, const float* grad, const float* saved_log_sums, Index pixels, Index channels) {
+    void reset(Map out, Map grad, const float* saved_log_sums, Index pixels, Index channels) {
       fill(query_sums, pixels * padded(channels), 0);
       fill(value_sums, pixels * padded(channels), 0);
       pad_rows(log_sums, saved_log_sums, 0, 1, pixels);
@@ -82,18 +85,18 @@ class EpipolarBackward {
       }
     }
 
-    void finish(float* query_grad, float* value_grad, Index pixels, const Job& job) const {
+    void finish(Map query_grad, Map value_grad, Index pixels, const Job& job) const {
       unpad_rows(query_grad, job.channels, query_sums, pixels, job.channels, score_scale(job));
       unpad_rows(value_grad, job.channels, value_sums, pixels, job.channels);
     }
   };
 
   // For each direction, a score's gradient is its weight times (gradient . value - agreement).
-  void differentiate_scores(Index first, Index rows, const float* queries, const float* left_values,
-                            const float* left_grads, Right keys, Right right_values, Right right_grads) const {
+  void differentiate_scores(Index first, Index rows, Left queries, Left left_values, Left left_grads, Right keys,
+                            Right right_values, Right right_grads) const {
     const Index channels = job_.channels, stride = score_stride_;
     const Into across{row_weights_, stride}, down{column_weights_, stride}, score_grads{score_grads_, stride};
-    multiply(by_rows(queries, channels), rows, keys, channels, FromZero{}, across);
+    multiply(queries, rows, keys, channels, FromZero{}, into_scores(job_, row_weights_, stride));
     for (Index i = 0; i < rows; i++) {
       const float row_log_sum = left_.log_sums[first + i];
       for (Index j = 0; j < keys.columns; j += kLanes) {
@@ -104,12 +107,12 @@ class EpipolarBackward {
       }
     }
     multiply(
-        by_rows(left_grads, channels), rows, right_values, channels,
+        left_grads, rows, right_values, channels,
         [agreement = left_.agreement + first](Index i, Index) INLINED { return splat(-agreement[i]); },
         [=, weights = From{row_weights_, stride}](Index i, Index j, Vec v)
             INLINED { score_grads(i, j, v * weights(i, j)); });
     multiply(
-        by_rows(left_values, channels), rows, right_grads, channels,
+        left_values, rows, right_grads, channels,
         [agreement = right_.agreement](Index, Index j) INLINED { return -load(agreement + j); },
         [=, weights = From{column_weights_, stride}](Index i, Index j, Vec v)
             INLINED { accumulate(score_grads.data + i * stride + j, v * weights(i, j)); });
@@ -119,7 +122,7 @@ class EpipolarBackward {
   const EpipolarGradients& a_;
   Index stride_, columns_, score_stride_;
   Side left_, right_;
-  float *keys_, *values_, *grads_, *row_weights_, *column_weights_, *score_grads_;
+  float *keys_, *values_, *grads_, *left_values_, *row_weights_, *column_weights_, *score_grads_;
 };
 
 inline void epipolar_gradients(const Job& job, const EpipolarGradients& a) {

@@ -22,7 +22,6 @@ INLINE Vec exp2(Vec x) {
 #ifdef __AVX512F__
   return _mm512_maskz_scalef_ps(-1, power, whole);
 #else
-  using Bits = uint32_t __attribute__((vector_size(4 * kLanes)));
   return power * (Vec)((Bits)shifted << 23);
 #endif
 }

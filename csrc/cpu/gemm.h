@@ -1,6 +1,7 @@
 // The one matrix product: a register tile of broadcast left values times vectors of right values.
 #pragma once
 #include "lookahead.h"
+#include "pairs.h"
 
 namespace stereosr::INSTRUCTION_SET {
 
@@ -20,6 +21,9 @@ struct Right {
   Index column_step = 1;  // the panel that starts at column c is at data + c * column_step
 };
 
+// A matrix that is not in panels can stand on either side.
+INLINE Left by_rows(Right matrix) { return by_rows(matrix.data, matrix.depth_stride); }
+
 constexpr int kWidestPanel = kRegisters == 32 ? 4 : 3;
 constexpr int tile_rows(int vectors) { return kRegisters == 32 ? (vectors == 4 ? 6 : 8) : (vectors == 3 ? 4 : 6); }
 
@@ -37,7 +41,7 @@ INLINE Index tile_count(Index rows, Index columns) {
   return ceil_div(rows, tile_rows(width / kLanes)) * ceil_div(columns, width);
 }
 
-template <int Vectors, class Start, class Finish>
+template <int Vectors, bool Paired, class Start, class Finish>
 [[gnu::noinline]] void multiply_panel(Left left, Index rows, const float* panel, Index panel_stride, Index depth,
                                       Index column, Start start, Finish finish, Lookahead* ahead) {
   constexpr int Rows = tile_rows(Vectors);
@@ -58,8 +62,10 @@ template <int Vectors, class Start, class Finish>
       Vec rights[Vectors];
       UNROLL for (int v = 0; v < Vectors; v++) rights[v] = load(right + v * kLanes);
       UNROLL for (int r = 0; r < Rows; r++) {
-        const Vec value = splat(lefts[r][offset]);
-        UNROLL for (int v = 0; v < Vectors; v++) sums[r][v] += value * rights[v];
+        const float* value = lefts[r] + offset;
+        UNROLL for (int v = 0; v < Vectors; v++) {
+          sums[r][v] = Paired ? add_pairs(sums[r][v], value, rights[v]) : sums[r][v] + splat(*value) * rights[v];
+        }
       }
       right += panel_stride;
       offset += left.depth_stride;
@@ -72,14 +78,14 @@ template <int Vectors, class Start, class Finish>
 }
 
 // Calls finish(row, column, start(row, column) + left x right) for each vector of the product. `depth` is at least 1.
-template <class Start, class Finish>
+template <bool Paired = false, class Start, class Finish>
 INLINE void multiply(Left left, Index rows, Right right, Index depth, Start start, Finish finish,
                      Lookahead* ahead = nullptr) {
-  const Index width = panel_width(right.columns);
+  const Index width = panel_width(right.columns), steps = Paired ? ceil_div(depth, 2) : depth;
   for (Index column = 0; column < right.columns; column += width) {
     const float* panel = right.data + column * right.column_step;
     const auto run = [&]<int Vectors>() INLINED {
-      multiply_panel<Vectors>(left, rows, panel, right.depth_stride, depth, column, start, finish, ahead);
+      multiply_panel<Vectors, Paired>(left, rows, panel, right.depth_stride, steps, column, start, finish, ahead);
     };
     switch (ceil_div(min(width, right.columns - column), kLanes)) {
       case 1: run.template operator()<1>(); break;
@@ -107,9 +113,10 @@ struct Into {
   INLINED void operator()(Index row, Index column, Vec v) const { store(data + row * stride + column, v); }
 };
 
+template <bool Paired = false>
 INLINE void multiply_add(Left left, Index rows, Right right, Index depth, float* sums, Index stride,
                          Lookahead* ahead = nullptr) {
-  multiply(left, rows, right, depth, From{sums, stride}, Into{sums, stride}, ahead);
+  multiply<Paired>(left, rows, right, depth, From{sums, stride}, Into{sums, stride}, ahead);
 }
 
 // Storage for a right operand that keeps each panel contiguous.
@@ -127,49 +134,23 @@ struct Panels {
   operator Right() const { return {data, columns, width(), depth}; }
 
   // Fills the vector of columns at `column` from a matrix that has one row for each column, scaled lane by lane.
-  void pack_transposed(Index column, const float* source, Index stride, Vec scale) const {
+  void pack_transposed(Index column, auto source, Index stride, Vec scale) const {
     const Part count = lanes_at(column, columns);
     float* target = at(column);
     for (Index k = 0, step = width(), length = depth; k < length; k += kLanes) {
-      transpose_block(source + column * stride + k, stride, count, lanes_at(k, length),
+      transpose_block(source + (column * stride + k), stride, count, lanes_at(k, length),
                       [=](int i, Vec v) INLINED { store(target + (k + i) * step, v * scale); });
     }
   }
 
-  void pack_transposed(const float* source, Index stride, float scale = 1) const {
-    for (Index column = 0; column < columns; column += kLanes) pack_transposed(column, source, stride, splat(scale));
+  void pack_transposed(auto source, Index stride) const {
+    for (Index column = 0; column < columns; column += kLanes) pack_transposed(column, source, stride, splat(1));
+  }
+
+  void pair(Index column) const { pair_down(at(column), width(), depth, kLanes); }
+  void pair() const {
+    for (Index column = 0; kPaired && column < columns; column += kLanes) pair(column);
   }
 };
-
-// Copies rows of `columns` floats into rows padded with zeros to whole vectors.
-INLINE Right pad_rows(float* target, const float* source, Index stride, Index rows, Index columns) {
-  const Index width = padded(columns);
-  for (Index row = 0; row < rows; row++) {
-    for_vectors(columns,
-                [=](Index c, auto lanes) { store(target + row * width + c, load(source + row * stride + c, lanes)); });
-  }
-  return {target, columns, width};
-}
-
-// Dense rows as a right operand: in place if they are whole vectors, else padded in `scratch`.
-INLINE Right readable(float* scratch, const float* source, Index rows, Index columns) {
-  return columns % kLanes ? pad_rows(scratch, source, columns, rows, columns) : Right{source, columns, columns};
-}
-
-// The reverse of `pad_rows`, with each row scaled by factor(row).
-template <class Factor>
-INLINE void unpad_rows(float* target, Index stride, const float* source, Index rows, Index columns, Factor factor) {
-  const Index width = padded(columns);
-  for (Index row = 0; row < rows; row++) {
-    const float scale = factor(row);
-    for_vectors(columns, [=](Index c, auto lanes) {
-      store(target + row * stride + c, load(source + row * width + c) * scale, lanes);
-    });
-  }
-}
-
-INLINE void unpad_rows(float* target, Index stride, const float* source, Index rows, Index columns, float scale = 1) {
-  unpad_rows(target, stride, source, rows, columns, [=](Index) { return scale; });
-}
 
 }  // namespace stereosr::INSTRUCTION_SET

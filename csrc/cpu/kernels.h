@@ -1,4 +1,4 @@
-// What each CPU kernel takes. Maps are dense channels-last float32; absent ones are null.
+// What each CPU kernel takes. Maps are dense and channels-last; parameters and sums are float32.
 #pragma once
 #include <cstdint>
 
@@ -8,6 +8,16 @@ namespace stereosr {
 
 using Index = int64_t;
 using Parameter = PerView<float>;
+
+// A place in a map of float32 or, if `narrow`, of bfloat16. An absent map has no base.
+struct Map {
+  void* base;
+  bool narrow;
+  Index offset = 0;
+
+  [[gnu::always_inline]] explicit operator bool() const { return base; }
+  [[gnu::always_inline]] Map operator+(Index step) const { return {base, narrow, offset + step}; }
+};
 
 // The input map's size, and the threads to use.
 struct Job {
@@ -26,24 +36,24 @@ struct Norm {
 };
 
 struct LayerNorm {
-  const float* x;
+  Map x;
   Norm norm;
-  float* out;
+  Map out;
 };
 
 struct LayerNormGradients {
-  const float *x, *grad;
+  Map x, grad;
   Norm norm;
   Partials partials;
-  float* x_grad;
+  Map x_grad;
   float* sums;  // views x parts x 2 x channels
 };
 
 // A 1x1 convolution's input: x, norm(x) or x * (gain + pooled_gain).
 struct Source {
-  const float* x;
+  Map x;
   Norm norm;
-  const float *gain, *pooled_gain;
+  Map gain, pooled_gain;
   Index pooled_height, pooled_width;
 };
 
@@ -52,13 +62,13 @@ struct Pointwise {
   Parameter weight, bias, scale;
   bool transposed;  // the weight is channels x outputs, and the scale belongs to the channels
   Index outputs;
-  const float* residual;
-  float* out;
+  Map residual;
+  Map out;
 };
 
 struct PointwiseWeightGradients {
   Source source;
-  const float* grad;
+  Map grad;
   Index outputs;
   Partials partials;
   float* products;  // views x parts x outputs x channels
@@ -67,24 +77,25 @@ struct PointwiseWeightGradients {
 
 struct GainGradients {
   Source source;
-  const float* grad;
-  float *x_grad, *gain_grad;
+  Map grad;
+  Map x_grad, gain_grad;
 };
 
 struct Stencil {
   Index rows, columns, dilation;
 };
 
+// The maps of a depthwise kernel all have one element type.
 struct Depthwise {
-  const float* x;
+  Map x;
   Stencil stencil;
   Parameter weight, bias;
   bool flipped;
-  float* out;
+  Map out;
 };
 
 struct DepthwiseWeightGradients {
-  const float *x, *grad;
+  Map x, grad;
   Stencil stencil;
   Partials partials;
   float* sums;  // views x parts x (rows * columns + 1) x channels, the bias last
@@ -97,34 +108,35 @@ struct NormGate {
   Parameter weight, bias, depthwise_weight, depthwise_bias;
   Index hidden;
   Gate gate;
-  const float* grad;  // if given, `out` receives the gradient of the gate's input
-  float* out;
+  Map grad;  // if given, `out` receives the gradient of the gate's input
+  Map out;
 };
 
 struct BoxMean {
-  const float* x;
+  Map x;
   Index out_height, out_width;
-  float* out;
+  Map out;
 };
 
 // `Job::batch` counts one view's images. Results are stacked, left views first.
 struct Epipolar {
-  const float *q_left, *q_right, *v_left, *v_right;
-  float *out, *log_sums;
+  Map q_left, q_right, v_left, v_right;
+  Map out;
+  float* log_sums;
 };
 
 struct EpipolarGradients {
   Epipolar forward;
-  const float* grad;
-  float *query_grad, *value_grad;
+  Map grad;
+  Map query_grad, value_grad;
 };
 
 struct NormMlp {
   Source source;
   Parameter weight, bias, out_weight, out_bias;
   Index hidden;
-  const float* residual;
-  float* out;
+  Map residual;
+  Map out;
 };
 
 struct Offset {
@@ -133,20 +145,21 @@ struct Offset {
 
 // `Job::channels` counts the result's channels; `qkv` has three times as many.
 struct WindowAttention {
-  const float* qkv;
+  Map qkv;
   Parameter table;
   Index heads, table_stride;
   Offset window, roll, mask_shift;
   float scale;
-  float *out, *log_sums;
+  Map out;
+  float* log_sums;
 };
 
 struct WindowAttentionGradients {
   WindowAttention forward;
-  const float* grad;
+  Map grad;
   Partials partials;
   Index table_size;
-  float* qkv_grad;
+  Map qkv_grad;
   float* table_sums;  // parts x table_size, or null
 };
 
@@ -178,6 +191,12 @@ struct Kernels {
 };
 
 namespace avx512 {
+extern const Kernels kernels;
+}
+namespace avx512_bf16 {
+extern const Kernels kernels;
+}
+namespace simd128_bf16 {
 extern const Kernels kernels;
 }
 namespace avx2 {

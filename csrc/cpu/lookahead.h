@@ -1,22 +1,28 @@
 // Software prefetching. Kernels read in bursts and then compute, which leaves the hardware's prefetcher idle just when
 // memory has time to spare.
 #pragma once
-#include "simd.h"
+#include "maps.h"
 
 namespace stereosr::INSTRUCTION_SET {
 
 constexpr Index kLineFloats = 16;
 
 // Into the second-level cache. Any address will do: a prefetch never faults.
-INLINE void prefetch(const float* p) { __builtin_prefetch(p, 0, 2); }
+INLINE void prefetch(const void* p) { __builtin_prefetch(p, 0, 2); }
+
+INLINE const void* address(Map map) {
+  return with_type(map, [](const auto* p) INLINED -> const void* { return p; });
+}
 
 // Regions that will be needed soon, fetched a little at each of a known number of steps.
 class Lookahead {
  public:
   explicit Lookahead(Index steps = 1) : steps_(steps) {}
 
-  void add(const float* map, Index first, Index floats) {
-    if (map && floats > 0) regions_[count_++] = {map + first, ceil_div(ceil_div(floats, kLineFloats), steps_)};
+  void add(Map map, Index first, Index count) {
+    if (!map || count <= 0) return;
+    const Index lines = map.narrow ? ceil_div(count, 2 * kLineFloats) : ceil_div(count, kLineFloats);
+    regions_[count_++] = {static_cast<const float*>(address(map + first)), ceil_div(lines, steps_)};
   }
 
   INLINED void step() {

@@ -8,20 +8,19 @@ inline void norm_mlp(const Job& job, const NormMlp& a) {
   const Index channels = job.channels, stride = padded(a.hidden), longest = run_length(channels, a.hidden);
   const Projection expansion(job, {a.weight, a.bias, {}, channels, a.hidden});
   const Projection contraction(job, {a.out_weight, a.out_bias, {}, a.hidden, channels});
-  parallel_ranges(job, pixel_count(job), run_grain(job, longest), longest * (stride + padded(channels)),
-                  [&](Range pixels, Arena arena) {
-                    float *hidden = arena.base, *inputs = hidden + longest * stride;
-                    for_runs(job, pixels, longest, [&](Range run, int view) {
-                      Lookahead ahead(tile_count(run.size(), a.hidden));
-                      expect_source(ahead, job, a.source, run.end, run.size());
-                      ahead.add(a.out, run.begin * channels, run.size() * channels);
-                      expansion.apply(read_source(job, a.source, run, view, inputs), run.size(), view,
-                                      Into{hidden, stride}, &ahead);
-                      for (Index i = 0; i < run.size() * stride; i += kLanes) store(hidden + i, gelu(load(hidden + i)));
-                      contraction.apply(by_rows(hidden, stride), run.size(), view,
-                                        IntoMap(a.out, a.residual, run.begin, channels));
-                    });
-                  });
+  const Index scratch = longest * (stride + padded(channels));
+  parallel_ranges(job, pixel_count(job), run_grain(job, longest), scratch, [&](Range pixels, Arena arena) {
+    float *hidden = arena.base, *rows = hidden + longest * stride;
+    for_runs(job, pixels, longest, [&](Range run, int view) {
+      Lookahead ahead(tile_count(run.size(), a.hidden));
+      expect_source(ahead, job, a.source, run.end, run.size());
+      ahead.add(a.out, run.begin * channels, run.size() * channels);
+      expansion.apply(read_source(job, a.source, run, view, rows), run.size(), view, Into{hidden, stride}, &ahead);
+      for (Index i = 0; i < run.size() * stride; i += kLanes) store(hidden + i, gelu(load(hidden + i)));
+      pair_across(hidden, stride, run.size(), a.hidden);
+      contraction.write(by_rows(hidden, stride), run, view, a.out, a.residual, rows);
+    });
+  });
 }
 
 }  // namespace stereosr::INSTRUCTION_SET

@@ -5,6 +5,11 @@
 #include <string>
 #include <vector>
 
+#if defined(__aarch64__) && defined(__linux__)
+#include <asm/hwcap.h>
+#include <sys/auxv.h>
+#endif
+
 #include "call.h"
 #include "kernels.h"
 
@@ -13,35 +18,52 @@ using namespace stereosr;
 
 namespace {
 
-using Build = std::pair<std::string, const Kernels*>;
+struct Build {
+  std::string name;
+  const Kernels* kernels;
+  const Kernels* paired = nullptr;  // for bfloat16 products, where they are the faster
+};
 
 std::vector<Build> detect_builds() {
   std::vector<Build> builds;
 #ifdef __x86_64__
   if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw") &&
       __builtin_cpu_supports("avx512vl")) {
-    builds.emplace_back("avx512", &avx512::kernels);
+    // Intel's processors with AMX run this instruction at half the speed of float32 (libxsmm/tpp-mlir, pull 1025).
+    const bool paired = __builtin_cpu_supports("avx512bf16") && __builtin_cpu_is("amd");
+    builds.push_back({"avx512", &avx512::kernels, paired ? &avx512_bf16::kernels : nullptr});
   }
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) builds.emplace_back("avx2", &avx2::kernels);
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) builds.push_back({"avx2", &avx2::kernels});
 #endif
-  builds.emplace_back("simd128", &simd128::kernels);
+  builds.push_back({"simd128", &simd128::kernels});
+#if defined(__aarch64__) && defined(__linux__)
+  if (getauxval(AT_HWCAP2) & HWCAP2_BF16) builds.back().paired = &simd128_bf16::kernels;
+#endif
   return builds;
 }
 
 const std::vector<Build> builds = detect_builds();
 
-const Kernels& build_named(const std::string& name) {
-  for (const auto& [candidate, kernels] : builds) {
-    if (candidate == name) return *kernels;
+const Build& build_named(const std::string& name) {
+  for (const Build& build : builds) {
+    if (build.name == name) return build;
   }
   throw py::value_error("this processor cannot run " + name);
 }
 
+// The launcher sends a bfloat16 map's address in a tuple, which nothing else accepts.
+Map map(Call c, const char* name) {
+  const py::object value = c.keywords[name];
+  const bool narrow = py::isinstance<py::tuple>(value);
+  return {Argument(narrow ? py::object(value.cast<py::tuple>()[0]) : value), narrow};
+}
+
 template <class Arguments, class Read>
-void define(py::module_& module, const char* name, Kernel<Arguments> Kernels::* kernel, Read read) {
+void define(py::module_& module, const char* name, Kernel<Arguments> Kernels::*kernel, Read read) {
   module.def(name, [=](const py::kwargs& keywords) {
     const Call call{keywords};
-    const Kernels& kernels = build_named(keywords["instruction_set"].cast<std::string>());
+    const Build& build = build_named(keywords["instruction_set"].cast<std::string>());
+    const Kernels& kernels = build.paired && keywords["bfloat16"].cast<bool>() ? *build.paired : *build.kernels;
     const auto [batch, channels, height, width] = keywords["shape"].cast<std::array<Index, 4>>();
     const Job job{batch, channels, height, width, call["threads"]};
     const Arguments arguments = read(call);
@@ -51,15 +73,20 @@ void define(py::module_& module, const char* name, Kernel<Arguments> Kernels::* 
 }
 
 Norm norm(Call c) { return {c["norm_weight"], c["norm_bias"], c["eps"]}; }
-Source source(Call c) { return {c["x"], norm(c), c["gain"], c["pooled_gain"], c["pooled_height"], c["pooled_width"]}; }
+Source source(Call c) {
+  return {map(c, "x"), norm(c), map(c, "gain"), map(c, "pooled_gain"), c["pooled_height"], c["pooled_width"]};
+}
 Partials partials(Call c) { return {c["views"], c["parts"]}; }
 Stencil stencil(Call c) { return {c["rows"], c["columns"], c["dilation"]}; }
-Epipolar epipolar(Call c) { return {c["q_left"], c["q_right"], c["v_left"], c["v_right"], c["out"], c["log_sums"]}; }
+Epipolar epipolar(Call c) {
+  return {map(c, "q_left"), map(c, "q_right"), map(c, "v_left"), map(c, "v_right"), map(c, "out"), c["log_sums"]};
+}
 
 WindowAttention window_attention(Call c) {
   const Offset window{c["window_height"], c["window_width"]}, roll{c["roll_y"], c["roll_x"]},
       mask{c["mask_y"], c["mask_x"]};
-  return {c["x"], c["table"], c["heads"], c["table_stride"], window, roll, mask, c["scale"], c["out"], c["log_sums"]};
+  return {map(c, "x"), c["table"], c["heads"], c["table_stride"], window,
+          roll,        mask,       c["scale"], map(c, "out"),     c["log_sums"]};
 }
 
 }  // namespace
@@ -67,45 +94,53 @@ WindowAttention window_attention(Call c) {
 PYBIND11_MODULE(_cpu, m) {
   m.def("instruction_sets", [] {
     std::vector<std::string> names;
-    for (const Build& build : builds) names.push_back(build.first);
+    for (const Build& build : builds) names.push_back(build.name);
     return names;
   });
+  m.def("pairs_products", [](const std::string& name) { return build_named(name).paired != nullptr; });
 
-  define(m, "layer_norm", &Kernels::layer_norm, [](Call c) { return LayerNorm{c["x"], norm(c), c["out"]}; });
-  define(m, "layer_norm_gradients", &Kernels::layer_norm_gradients,
-         [](Call c) { return LayerNormGradients{c["x"], c["grad"], norm(c), partials(c), c["x_grad"], c["sums"]}; });
+  define(m, "layer_norm", &Kernels::layer_norm, [](Call c) { return LayerNorm{map(c, "x"), norm(c), map(c, "out")}; });
+  define(m, "layer_norm_gradients", &Kernels::layer_norm_gradients, [](Call c) {
+    return LayerNormGradients{map(c, "x"), map(c, "grad"), norm(c), partials(c), map(c, "x_grad"), c["sums"]};
+  });
   define(m, "pointwise", &Kernels::pointwise, [](Call c) {
-    return Pointwise{source(c),       c["weight"],  c["bias"],     c["scale"],
-                     c["transposed"], c["outputs"], c["residual"], c["out"]};
+    return Pointwise{source(c),       c["weight"],  c["bias"],          c["scale"],
+                     c["transposed"], c["outputs"], map(c, "residual"), map(c, "out")};
   });
   define(m, "pointwise_weight_gradients", &Kernels::pointwise_weight_gradients, [](Call c) {
-    return PointwiseWeightGradients{source(c), c["grad"], c["outputs"], partials(c), c["products"], c["sums"]};
+    return PointwiseWeightGradients{source(c), map(c, "grad"), c["outputs"], partials(c), c["products"], c["sums"]};
   });
-  define(m, "gain_gradients", &Kernels::gain_gradients,
-         [](Call c) { return GainGradients{source(c), c["grad"], c["x_grad"], c["gain_grad"]}; });
-  define(m, "depthwise", &Kernels::depthwise,
-         [](Call c) { return Depthwise{c["x"], stencil(c), c["weight"], c["bias"], c["flipped"], c["out"]}; });
-  define(m, "depthwise_weight_gradients", &Kernels::depthwise_weight_gradients,
-         [](Call c) { return DepthwiseWeightGradients{c["x"], c["grad"], stencil(c), partials(c), c["sums"]}; });
+  define(m, "gain_gradients", &Kernels::gain_gradients, [](Call c) {
+    return GainGradients{source(c), map(c, "grad"), map(c, "x_grad"), map(c, "gain_grad")};
+  });
+  define(m, "depthwise", &Kernels::depthwise, [](Call c) {
+    return Depthwise{map(c, "x"), stencil(c), c["weight"], c["bias"], c["flipped"], map(c, "out")};
+  });
+  define(m, "depthwise_weight_gradients", &Kernels::depthwise_weight_gradients, [](Call c) {
+    return DepthwiseWeightGradients{map(c, "x"), map(c, "grad"), stencil(c), partials(c), c["sums"]};
+  });
   define(m, "norm_gate", &Kernels::norm_gate, [](Call c) {
     const int gate = c["gate"];
-    return NormGate{source(c),  c["weight"], c["bias"], c["depthwise_weight"], c["depthwise_bias"], c["hidden"],
-                    Gate{gate}, c["grad"],   c["out"]};
+    return NormGate{source(c),   c["weight"], c["bias"],      c["depthwise_weight"], c["depthwise_bias"],
+                    c["hidden"], Gate{gate},  map(c, "grad"), map(c, "out")};
   });
-  define(m, "box_mean", &Kernels::box_mean,
-         [](Call c) { return BoxMean{c["x"], c["out_height"], c["out_width"], c["out"]}; });
+  define(m, "box_mean", &Kernels::box_mean, [](Call c) {
+    return BoxMean{map(c, "x"), c["out_height"], c["out_width"], map(c, "out")};
+  });
   define(m, "epipolar", &Kernels::epipolar, epipolar);
-  define(m, "epipolar_gradients", &Kernels::epipolar_gradients,
-         [](Call c) { return EpipolarGradients{epipolar(c), c["grad"], c["query_grad"], c["value_grad"]}; });
-  define(m, "transpose", &Kernels::transpose,
-         [](Call c) { return Transpose{c["x"], c["to_channels_last"], c["out"]}; });
+  define(m, "epipolar_gradients", &Kernels::epipolar_gradients, [](Call c) {
+    return EpipolarGradients{epipolar(c), map(c, "grad"), map(c, "query_grad"), map(c, "value_grad")};
+  });
+  define(m, "transpose", &Kernels::transpose, [](Call c) {
+    return Transpose{c["x"], c["to_channels_last"], c["out"]};
+  });
   define(m, "norm_mlp", &Kernels::norm_mlp, [](Call c) {
-    return NormMlp{source(c),     c["weight"], c["bias"],     c["out_weight"],
-                   c["out_bias"], c["hidden"], c["residual"], c["out"]};
+    return NormMlp{source(c),     c["weight"], c["bias"],          c["out_weight"],
+                   c["out_bias"], c["hidden"], map(c, "residual"), map(c, "out")};
   });
   define(m, "window_attention", &Kernels::window_attention, window_attention);
   define(m, "window_attention_gradients", &Kernels::window_attention_gradients, [](Call c) {
-    return WindowAttentionGradients{window_attention(c), c["grad"],   partials(c),
-                                    c["table_size"],     c["x_grad"], c["sums"]};
+    return WindowAttentionGradients{window_attention(c), map(c, "grad"),   partials(c),
+                                    c["table_size"],     map(c, "x_grad"), c["sums"]};
   });
 }

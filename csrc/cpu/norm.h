@@ -1,7 +1,6 @@
 // LayerNorm over channels. Statistics are taken for a vector of pixels at a time, one pixel in each lane.
 #pragma once
 #include "functions.h"
-#include "gemm.h"
 #include "parallel.h"
 
 namespace stereosr::INSTRUCTION_SET {
@@ -19,7 +18,7 @@ INLINE Vec sum_channels(Index pixels, Index channels, Term term) {
 struct Moments {
   alignas(Vec) float mean[kLanes], inverse_deviation[kLanes];
 
-  INLINED Moments(const float* x, Index pixels, Index channels, float eps) {
+  INLINED Moments(const auto* x, Index pixels, Index channels, float eps) {
     const float share = 1.0f / channels;
     const auto value = [&](Index p, Index c, auto lanes) INLINED { return load(x + p * channels + c, lanes); };
     store(mean, share * sum_channels(pixels, channels, value));
@@ -41,11 +40,11 @@ INLINE void for_pixel_groups(Index pixels, Body body) {
   if (first < pixels) body(first, pixels - first);
 }
 
-[[gnu::noinline]] inline void normalise(float* out, Index out_stride, const float* x, Index pixels, Index channels,
-                                        const Norm& norm, int view) {
+[[gnu::noinline]] void normalise(auto* out, Index out_stride, const auto* x, Index pixels, Index channels,
+                                 const Norm& norm, int view) {
   const float *weight = of_view(norm.weight, view), *bias = of_view(norm.bias, view);
   for_pixel_groups(pixels, [&](Index first, Index count) INLINED {
-    const float* in = x + first * channels;
+    const auto* in = x + first * channels;
     const Moments moments(in, count, channels, norm.eps);
     for_vectors(channels, [&](Index c, auto lanes) INLINED {
       const Vec gain = load(weight + c, lanes), shift = load(bias + c, lanes);
@@ -61,12 +60,17 @@ inline void layer_norm(const Job& job, const LayerNorm& a) {
   const Index channels = job.channels;
   parallel_ranges(job, pixel_count(job), 4 * kLanes, 0, [&](Range pixels, Arena) {
     for_runs(job, pixels, pixels.size(), [&](Range run, int view) {
-      normalise(a.out + run.begin * channels, channels, a.x + run.begin * channels, run.size(), channels, a.norm, view);
+      with_type(a.x + run.begin * channels, [&](const auto* x) {
+        with_type(a.out + run.begin * channels,
+                  [&](auto* out) { normalise(out, channels, x, run.size(), channels, a.norm, view); });
+      });
     });
   });
 }
 
-inline void layer_norm_gradients(const Job& job, const LayerNormGradients& a) {
+// The input and its gradient share an element type.
+template <class Element>
+void differentiate_norm(const Job& job, const LayerNormGradients& a, const Element* inputs, const auto* grads) {
   const Index channels = job.channels;
   parallel_for(job, a.partials.views * a.partials.parts, 2 * padded(channels), [&](Index task, Arena arena) {
     const Range pixels = items_of_partial(a.partials, pixel_count(job), task);
@@ -75,8 +79,9 @@ inline void layer_norm_gradients(const Job& job, const LayerNormGradients& a) {
     fill(weight_sums, 2 * padded(channels), 0);
     for_pixel_groups(pixels.size(), [&](Index first, Index count) INLINED {
       const Index start = (pixels.begin + first) * channels;
-      const float *x = a.x + start, *grad = a.grad + start;
-      float* x_grad = a.x_grad + start;
+      const Element* x = inputs + start;
+      const auto* grad = grads + start;
+      Element* x_grad = elements<Element>(a.x_grad) + start;
       const Moments moments(x, count, channels, a.norm.eps);
       const auto standard = [&](Index p, Index c, auto lanes)
                                 INLINED { return moments.standardise(p, load(x + p * channels + c, lanes)); };
@@ -102,6 +107,11 @@ inline void layer_norm_gradients(const Job& job, const LayerNormGradients& a) {
     });
     unpad_rows(a.sums + task * 2 * channels, channels, weight_sums, 2, channels);
   });
+}
+
+inline void layer_norm_gradients(const Job& job, const LayerNormGradients& a) {
+  with_type(a.x,
+            [&](const auto* x) { with_type(a.grad, [&](const auto* grad) { differentiate_norm(job, a, x, grad); }); });
 }
 
 }  // namespace stereosr::INSTRUCTION_SET

@@ -108,11 +108,11 @@ class NormGateKernel {
   static INLINED void read_tile(Tile& tile, Rows rows, Index offset, Index stride, const float* taps) {
     if constexpr (Filtered) {
       UNROLL for (int i = 0; i < kTile; i++) tile[i] = load(taps + 9 * kLanes);
-      add_taps<3>(tile, taps, Cursor{rows.above + offset, stride});
-      add_taps<3>(tile, taps + 3 * kLanes, Cursor{rows.middle + offset, stride});
-      add_taps<3>(tile, taps + 6 * kLanes, Cursor{rows.below + offset, stride});
+      add_taps<3>(tile, taps, Cursor<float>{rows.above + offset, stride});
+      add_taps<3>(tile, taps + 3 * kLanes, Cursor<float>{rows.middle + offset, stride});
+      add_taps<3>(tile, taps + 6 * kLanes, Cursor<float>{rows.below + offset, stride});
     } else {
-      Cursor input{rows.middle + offset, stride};
+      Cursor<float> input{rows.middle + offset, stride};
       UNROLL for (int i = 0; i < kTile; i++) tile[i] = input.next();
     }
   }
@@ -129,6 +129,7 @@ class NormGateKernel {
   template <bool Filtered, Gate Kind, bool Backward>
   [[gnu::noinline]] void finish_run(Range run, int view, Rows rows) const {
     const Index half = half_, stride = stride_, out_stride = Backward ? 2 * half : half;
+    const Map outs = a_.out, grads = a_.grad;
     for (Index pixel = run.begin; pixel < run.end; pixel += kTile) {
       const Index count = run.end - pixel;
       for_vectors(half, [&](Index c, auto lanes) INLINED {
@@ -138,12 +139,12 @@ class NormGateKernel {
         if constexpr (Kind != Gate::none) {
           read_tile<Filtered>(b, rows, offset + padded(half), stride, second_filters_.at(view, c));
         }
-        float* out = a_.out + pixel * out_stride + c;
+        const Map out = outs + (pixel * out_stride + c);
         UNROLL for (int i = 0; i < kTile; i++) {
           if (i >= count) break;
           const Vec activated = Kind == Gate::gelu ? gelu(a[i]) : a[i];
           if constexpr (Backward) {
-            const Vec grad = load(a_.grad + (pixel + i) * half + c, lanes);
+            const Vec grad = load(grads + ((pixel + i) * half + c), lanes);
             store(out + i * out_stride, Kind == Gate::gelu ? grad * b[i] * gelu_slope(a[i]) : grad * b[i], lanes);
             store(out + i * out_stride + half, grad * activated, lanes);
           } else if constexpr (Kind == Gate::none) {

@@ -18,21 +18,22 @@ inline void box_mean(const Job& job, const BoxMean& a) {
     const Index first = slice.begin * kLanes, count = min(slice.end * kLanes, channels) - first;
     float* columns = arena.base;
     const auto add_row = [&](Index y, Index leaving_y) INLINED {
-      const float* entering = a.x + (image * job.height + y) * width * channels + first;
-      const float* leaving = leaving_y < 0 ? nullptr : entering - box_height * width * channels;
-      for (Index x = 0; x < width; x++) {
-        for_vectors(count, [&](Index c, auto lanes) INLINED {
-          const Vec value = load(entering + x * channels + c, lanes);
-          accumulate(columns + x * stride + c, leaving ? value - load(leaving + x * channels + c, lanes) : value);
-        });
-      }
+      with_type(a.x + ((image * job.height + y) * width * channels + first), [&](const auto* entering) INLINED {
+        const auto* leaving = leaving_y < 0 ? nullptr : entering - box_height * width * channels;
+        for (Index x = 0; x < width; x++) {
+          for_vectors(count, [&](Index c, auto lanes) INLINED {
+            const Vec value = load(entering + x * channels + c, lanes);
+            accumulate(columns + x * stride + c, leaving ? value - load(leaving + x * channels + c, lanes) : value);
+          });
+        }
+      });
     };
 
     fill(columns, width * stride, 0);
     for (Index y = rows.begin; y < rows.begin + box_height - 1; y++) add_row(y, -1);
     for (Index y = rows.begin; y < rows.end; y++) {
       add_row(y + box_height - 1, y == rows.begin ? -1 : y - 1);
-      float* out = a.out + (image * a.out_height + y) * a.out_width * channels + first;
+      const Map out = a.out + (image * a.out_height + y) * a.out_width * channels + first;
       for_vectors(count, [&, out_width = a.out_width](Index c, auto lanes) INLINED {
         Vec sum{};
         for (Index x = 0; x < box_width; x++) sum += load(columns + x * stride + c);

@@ -1,26 +1,26 @@
 // The two operands of a 1x1 convolution, as every kernel that contains one prepares them.
 #pragma once
-#include "gemm.h"
 #include "norm.h"
+#include "operands.h"
 #include "parallel.h"
 
 namespace stereosr::INSTRUCTION_SET {
 
-// Calls body(offset, channel, lanes, gain + pooled_gain) for each vector of a run of pixels.
+// Calls body(pixel, channel, lanes, gain + pooled_gain) for each vector of a run of pixels.
 template <class Body>
 INLINE void for_gains(const Job& job, const Source& source, Range pixels, Body body) {
   const Index channels = job.channels, width = job.width;
   const Index boxes_down = source.pooled_height, boxes_across = source.pooled_width;
-  const float* gain = source.gain;
+  const Map gain = source.gain;
   for (Index pixel = pixels.begin; pixel < pixels.end;) {
     const Index row = pixel / width, row_end = min((row + 1) * width, pixels.end);
-    const float* boxes = source.pooled_gain;
+    Map boxes = source.pooled_gain;
     if (boxes) {
       const Index box_row = clamp(row % job.height - (job.height - boxes_down) / 2, 0, boxes_down - 1);
-      boxes += (row / job.height * boxes_down + box_row) * boxes_across * channels;
+      boxes = boxes + (row / job.height * boxes_down + box_row) * boxes_across * channels;
     }
     for (const Index centre = row * width + (width - boxes_across) / 2; pixel < row_end; pixel++) {
-      const float* box = boxes ? boxes + clamp(pixel - centre, 0, boxes_across - 1) * channels : nullptr;
+      const Map box = boxes + clamp(pixel - centre, 0, boxes_across - 1) * channels;
       for_vectors(channels, [&](Index c, auto lanes) INLINED {
         const Vec own = gain ? load(gain + pixel * channels + c, lanes) : Vec{};
         body(pixel, c, lanes, box ? own + load(box + c, lanes) : own);
@@ -29,20 +29,30 @@ INLINE void for_gains(const Job& job, const Source& source, Range pixels, Body b
   }
 }
 
-// The source's values for a run of pixels: in place if they need no work, else in `scratch`, with padded rows.
-inline Left read_source(const Job& job, const Source& source, Range pixels, int view, float* scratch) {
+// Writes the source's values for a run of pixels to `scratch`, with padded rows, unless they are the map's own.
+inline bool compute_source(const Job& job, const Source& source, Range pixels, int view, float* scratch) {
+  if (!source.norm.weight.left && !source.gain && !source.pooled_gain) return false;
   const Index channels = job.channels, stride = padded(channels);
-  const float* x = source.x;
-  if (source.norm.weight.left) {
-    normalise(scratch, stride, x + pixels.begin * channels, pixels.size(), channels, source.norm, view);
-  } else if (source.gain || source.pooled_gain) {
-    for_gains(job, source, pixels, [=](Index pixel, Index c, auto lanes, Vec gain) INLINED {
-      store(scratch + (pixel - pixels.begin) * stride + c, load(x + pixel * channels + c, lanes) * gain);
-    });
-  } else {
-    return by_rows(x + pixels.begin * channels, channels);
+  with_type(source.x, [&](const auto* x) {
+    if (source.norm.weight.left) {
+      normalise(scratch, stride, x + pixels.begin * channels, pixels.size(), channels, source.norm, view);
+    } else {
+      for_gains(job, source, pixels, [=](Index pixel, Index c, auto lanes, Vec gain) INLINED {
+        store(scratch + (pixel - pixels.begin) * stride + c, load(x + pixel * channels + c, lanes) * gain);
+      });
+    }
+  });
+  return true;
+}
+
+// The source's values for a run of pixels, as a projection takes them.
+inline Left read_source(const Job& job, const Source& source, Range pixels, int view, float* scratch) {
+  const Index channels = job.channels;
+  if (!compute_source(job, source, pixels, view, scratch)) {
+    return as_paired_left(scratch, source.x + pixels.begin * channels, pixels.size(), channels);
   }
-  return by_rows(scratch, stride);
+  pair_across(scratch, padded(channels), pixels.size(), channels);
+  return by_rows(scratch, padded(channels));
 }
 
 // Notes the source's maps for a run of pixels as needed soon.
@@ -50,6 +60,24 @@ INLINE void expect_source(Lookahead& ahead, const Job& job, const Source& source
   ahead.add(source.x, first * job.channels, pixels * job.channels);
   ahead.add(source.gain, first * job.channels, pixels * job.channels);
 }
+
+// Finishes a product into a float32 map whose rows are not padded, adding a residual if there is one.
+struct IntoMap {
+  float* out;
+  const float* residual;
+  Index channels;
+
+  INLINED void operator()(Index pixel, Index c, Vec v) const {
+    const Index at = pixel * channels + c;
+    const auto write = [&](auto lanes)
+                           INLINED { store(out + at, residual ? v + load(residual + at, lanes) : v, lanes); };
+    if (c + kLanes <= channels) [[likely]] {
+      write(Whole{});
+    } else {
+      write(Part{channels - c});
+    }
+  }
+};
 
 // Weights in panels and a padded bias, for each view, with the scale folded in. Packing anew on each call costs little,
 // and cannot go stale.
@@ -77,7 +105,27 @@ class Projection {
   // Calls finish(pixel, output, vector) with bias + x weight.
   template <class Finish>
   INLINED void apply(Left x, Index pixels, int view, Finish finish, Lookahead* ahead = nullptr) const {
-    multiply(x, pixels, panels(view), layer_.inputs, From{bias(view), 0}, finish, ahead);
+    multiply<kPaired>(x, pixels, panels(view), layer_.inputs, From{bias(view), 0}, finish, ahead);
+  }
+
+  // Writes residual + bias + x weight to a run of a map. Narrow maps go by way of padded rows in `scratch`, which keeps
+  // their conversions out of the product's registers.
+  void write(Left x, Range run, int view, Map out, Map residual, float* scratch, Lookahead* ahead = nullptr) const {
+    const Index channels = layer_.outputs, stride = padded(channels), start = run.begin * channels;
+    if (!out.narrow && !residual.narrow) {
+      const IntoMap finish{elements<float>(out + start), elements<float>(residual + start), channels};
+      return apply(x, run.size(), view, finish, ahead);
+    }
+    apply(x, run.size(), view, Into{scratch, stride}, ahead);
+    with_type(out + start, [=](auto* target) {
+      for (Index pixel = 0; pixel < run.size(); pixel++) {
+        for_vectors(channels, [=](Index c, auto lanes) INLINED {
+          const Vec v = load(scratch + pixel * stride + c);
+          const Index at = pixel * channels + c;
+          store(target + at, residual ? v + load(residual + (start + at), lanes) : v, lanes);
+        });
+      }
+    });
   }
 
  private:
@@ -101,35 +149,13 @@ class Projection {
       if (scale) factor = load(scale + layer_.first_output + column, lanes);
       target.pack_transposed(column, weight + layer_.first_output * layer_.inputs, layer_.inputs, factor);
     }
+    target.pair(column);
     store(bias(view) + column, offsets ? load(offsets + layer_.first_output + column, lanes) * factor : Vec{});
   }
 
   Layer layer_;
   Index views_, floats_;
   Buffer memory_;
-};
-
-// Finishes a product into a map whose rows are not padded, adding a residual if there is one.
-struct IntoMap {
-  float* out;
-  const float* residual;
-  Index channels;
-
-  IntoMap(float* map, const float* residual_map, Index first_pixel, Index channels)
-      : out(map + first_pixel * channels),
-        residual(residual_map ? residual_map + first_pixel * channels : nullptr),
-        channels(channels) {}
-
-  INLINED void operator()(Index pixel, Index c, Vec v) const {
-    const Index at = pixel * channels + c;
-    const auto write = [&](auto lanes)
-                           INLINED { store(out + at, residual ? v + load(residual + at, lanes) : v, lanes); };
-    if (c + kLanes <= channels) [[likely]] {
-      write(Whole{});
-    } else {
-      write(Part{channels - c});
-    }
-  }
 };
 
 // Pixels to project at once: few while the weights fit in L1, else enough to repay streaming them in.

@@ -24,6 +24,7 @@ constexpr int kLanes = 4, kRegisters = 16;
 
 using Vec = float __attribute__((vector_size(4 * kLanes)));
 using Ints = int32_t __attribute__((vector_size(4 * kLanes)));
+using Bits = uint32_t __attribute__((vector_size(4 * kLanes)));
 typedef float UnalignedVec __attribute__((vector_size(4 * kLanes), aligned(4)));
 
 INLINE Index min(Index a, Index b) { return a < b ? a : b; }
@@ -78,14 +79,17 @@ INLINE Vec load(const float* p, Part part) {
   return n == kLanes ? load(p) : Vec{n > 0 ? p[0] : 0, n > 1 ? p[1] : 0, n > 2 ? p[2] : 0, 0};
 #endif
 }
-INLINE void store(float* p, Vec v, Part part) {
-  if (part.count == kLanes) return store(p, v);
-#ifdef __AVX2__
-  _mm256_maskstore_ps(p, (__m256i)(lane_numbers() < int(part.count)), v);
-#else
-  for (Index i = 0; i < part.count; i++) p[i] = v[i];
-#endif
+
+// Fewer than all of a vector's lanes, in pieces of halving size: AVX2's masked stores are microcoded on AMD processors.
+template <class Element>
+INLINE void store_first(Element* p, auto vector, Index count) {
+  const Element* lanes = reinterpret_cast<const Element*>(&vector);
+  UNROLL for (int size = kLanes / 2; size > 0; size /= 2) {
+    const Index done = count & -(2 * size);
+    if (count & size) __builtin_memcpy(p + done, lanes + done, size * sizeof(Element));
+  }
 }
+INLINE void store(float* p, Vec v, Part part) { part.count == kLanes ? store(p, v) : store_first(p, v, part.count); }
 #endif
 
 // The lanes of a row of `count` floats that remain at `offset`.
@@ -139,17 +143,6 @@ INLINE void transpose(Square& rows) {
   }
 }
 
-// Calls put(i, column i) for a block of up to a square of values. Lanes past its rows are zero.
-template <class Put>
-INLINE void transpose_block(const float* source, Index stride, Part rows, Part columns, Put put) {
-  Square block;
-  UNROLL for (int i = 0; i < kLanes; i++) block[i] = i < rows.count ? load(source + i * stride, columns) : Vec{};
-  transpose(block);
-  UNROLL for (int i = 0; i < kLanes; i++) {
-    if (i < columns.count) put(i, block[i]);
-  }
-}
-
 // Lane i of the result combines all lanes of rows[i]: far cheaper than reducing each row alone. Spoils `rows`.
 template <int Count = kLanes, class Combine>
 INLINE Vec reduce_each(Square& rows, Combine combine) {
@@ -171,7 +164,7 @@ INLINE Vec max_each(Square& rows) {
 }
 
 // Stops the compiler from turning a walking pointer into a table of offsets, which would spill.
-INLINE void advance(const float*& p, Index step) {
+INLINE void advance(const auto*& p, Index step) {
   p += step;
   asm("" : "+r"(p));
 }

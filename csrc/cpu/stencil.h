@@ -6,8 +6,9 @@
 namespace stereosr::INSTRUCTION_SET {
 
 // Yields one pixel after another, all known to be readable.
+template <class Element>
 struct Cursor {
-  const float* at;
+  const Element* at;
   Index step;
 
   INLINED Vec next() {
@@ -18,8 +19,9 @@ struct Cursor {
 };
 
 // Yields zeros outside the image, and the last channels where they do not fill a vector.
+template <class Element>
 struct EdgeCursor {
-  const float* at;
+  const Element* at;
   Index step, x, dilation, width;
   Part lanes;
 

@@ -80,11 +80,13 @@ class Window {
   }
 
   // Copies one head's channels of each token into padded rows.
-  void gather(float* rows, const float* map, Index pixel_stride, Index head) const {
+  void gather(float* rows, Map map, Index pixel_stride, Index head) const {
     const Index size = plan_.head_size, stride = plan_.stride, tokens = plan_.tokens;
-    for_vectors(size, [=, this](Index c, auto lanes) INLINED {
-      const float* channel = map + head * size + c;
-      for (Index t = 0; t < tokens; t++) store(rows + t * stride + c, load(channel + pixels[t] * pixel_stride, lanes));
+    with_type(map + head * size, [=, this](const auto* first) {
+      for_vectors(size, [=, this](Index c, auto lanes) INLINED {
+        for (Index t = 0; t < tokens; t++)
+          store(rows + t * stride + c, load(first + pixels[t] * pixel_stride + c, lanes));
+      });
     });
   }
 
@@ -95,31 +97,39 @@ class Window {
     gather(values, plan_.a.qkv + 2 * channels, 3 * channels, head);
   }
 
-  // A finish for products with one row for each token from `first` on, which writes them to one head of a map.
+  // The reverse of `gather` for a block of tokens, whose first is in the first row, each scaled by factor(row).
   template <class Factor>
-  auto scatter(float* map, Index pixel_stride, Index head, Index first, Factor factor) const {
-    const Index size = plan_.head_size;
-    return [=, channel = map + head * size, pixel = pixels + first](Index token, Index c, Vec v)
-               INLINED { store(channel + pixel[token] * pixel_stride + c, v * factor(token), lanes_at(c, size)); };
+  void scatter(Map map, Index pixel_stride, Index head, const float* rows, Range block, Factor factor) const {
+    const Index size = plan_.head_size, stride = plan_.stride, *places = pixels + block.begin;
+    with_type(map + head * size, [=](auto* first) {
+      for_vectors(size, [=](Index c, auto lanes) INLINED {
+        for (Index t = 0; t < block.size(); t++)
+          store(first + places[t] * pixel_stride + c, load(rows + t * stride + c) * factor(t), lanes);
+      });
+    });
   }
 
   // A block of gathered rows as the right operand of a product over the head's channels.
-  Right transposed(const float* rows, Range block, float scale = 1) const {
+  Panels transposed(const float* rows, Range block) const {
     const Panels panels{panel_, block.size(), plan_.head_size};
-    panels.pack_transposed(rows + block.begin * plan_.stride, plan_.stride, scale);
+    panels.pack_transposed(rows + block.begin * plan_.stride, plan_.stride);
     return panels;
   }
 
   Right as_right(const float* rows) const { return {rows, plan_.head_size, plan_.stride}; }
 
-  // Fills `scores` for all keys and a block of queries, in base 2.
+  // Fills `scores` for all keys and a block of queries, in base 2. If `Paired`, the keys are already.
+  template <bool Paired>
   void score(Index head, Range block) const {
     const From bias{plan_.bias(head) + block.begin, padded(plan_.tokens)};
-    const auto start = [bias, groups = groups_, first = block.begin](Index key, Index query) INLINED {
-      return load(groups + first + query) == groups[key] ? bias(key, query) : bias(key, query) - 100 * kLog2E;
+    const auto finish = [bias, into = Into{scores, plan_.block}, groups = groups_, first = block.begin,
+                         scale = kLog2E * plan_.a.scale](Index key, Index query, Vec v) INLINED {
+      v = v * scale + bias(key, query);
+      into(key, query, load(groups + first + query) == groups[key] ? v : v - 100 * kLog2E);
     };
-    multiply(by_rows(keys, plan_.stride), plan_.tokens, transposed(queries, block, kLog2E * plan_.a.scale),
-             plan_.head_size, start, Into{scores, plan_.block});
+    const Panels panels = transposed(queries, block);
+    if (Paired) panels.pair();
+    multiply<Paired>(by_rows(keys, plan_.stride), plan_.tokens, panels, plan_.head_size, FromZero{}, finish);
   }
 
   float *const queries, *const keys, *const values, *const scores;
@@ -133,21 +143,29 @@ class Window {
 class WindowForward {
  public:
   WindowForward(const Job&, const WindowPlan& plan, Arena& arena)
-      : plan_(plan), window_(plan, arena), shares_(arena.take(plan.block)), log_sums_(arena.take(plan.block)) {}
+      : plan_(plan),
+        window_(plan, arena),
+        results_(arena.take(plan.block * plan.stride)),
+        shares_(arena.take(plan.block)),
+        log_sums_(arena.take(plan.block)) {}
 
   void run(Index window) {
     const WindowAttention& a = plan_.a;
     window_.locate(window);
     for (Index head = 0; head < a.heads; head++) {
       window_.gather_head(head);
+      pair_across(window_.keys, plan_.stride, plan_.tokens, plan_.head_size);
+      pair_down(window_.values, plan_.stride, plan_.tokens, plan_.head_size);
       for (Index first = 0; first < plan_.tokens; first += plan_.block) {
         const Range block{first, min(first + plan_.block, plan_.tokens)};
-        window_.score(head, block);
+        window_.score<kPaired>(head, block);
         for (Index query = 0; query < block.size(); query += kLanes)
           weigh(query, head * padded(plan_.tokens) + first + query);
-        const auto share = [shares = shares_](Index query) INLINED { return shares[query]; };
-        multiply(by_columns(window_.scores, plan_.block), block.size(), window_.as_right(window_.values), plan_.tokens,
-                 FromZero{}, window_.scatter(a.out, plan_.job.channels, head, first, share));
+        pair_down(window_.scores, plan_.block, plan_.tokens, block.size());
+        multiply<kPaired>(by_columns(window_.scores, plan_.block), block.size(), window_.as_right(window_.values),
+                          plan_.tokens, FromZero{}, Into{results_, plan_.stride});
+        window_.scatter(a.out, plan_.job.channels, head, results_, block,
+                        [shares = shares_](Index query) INLINED { return shares[query]; });
         for (Index query = 0; query < block.size(); query++) {
           a.log_sums[window_.pixels[first + query] * a.heads + head] = log_sums_[query];
         }
@@ -167,12 +185,12 @@ class WindowForward {
       other = max(other, load(scores + at + step));
     }
     highest = max(highest, other);
-    const Index channels = 3 * plan_.job.channels, steps = plan_.a.heads * padded(plan_.tokens) / kLanes;
-    const Index share = ceil_div(channels, steps * kLineFloats) * kLineFloats, from = progress / kLanes * share;
-    const float* next = plan_.a.qkv + plan_.a.window.x * channels;
+    const Index size = plan_.a.qkv.narrow ? sizeof(BFloat16) : sizeof(float), line = kLineFloats * sizeof(float);
+    const Index bytes = 3 * plan_.job.channels * size, steps = plan_.a.heads * padded(plan_.tokens) / kLanes;
+    const Index share = ceil_div(bytes, steps * line) * line, from = progress / kLanes * share;
+    const char* next = static_cast<const char*>(address(plan_.a.qkv)) + plan_.a.window.x * bytes;
     for (Index at = 0, key = 0; at < end; at += step, key++) {
-      for (Index c = from; c < min(from + share, channels); c += kLineFloats)
-        prefetch(next + window_.pixels[key] * channels + c);
+      for (Index b = from; b < min(from + share, bytes); b += line) prefetch(next + window_.pixels[key] * bytes + b);
       const Vec weight = exp2(load(scores + at) - highest);
       store(scores + at, weight);
       total += weight;
@@ -183,7 +201,7 @@ class WindowForward {
 
   const WindowPlan& plan_;
   Window window_;
-  float *shares_, *log_sums_;
+  float *results_, *shares_, *log_sums_;
 };
 
 inline void window_attention(const Job& job, const WindowAttention& a) {

@@ -18,6 +18,7 @@ class WindowBackward {
         window_(plan_, arena),
         grads_(arena.take(plan_.tokens * plan_.stride)),
         outs_(arena.take(plan_.tokens * plan_.stride)),
+        query_sums_(arena.take(plan_.block * plan_.stride)),
         key_sums_(arena.take(plan_.tokens * plan_.stride)),
         value_sums_(arena.take(plan_.tokens * plan_.stride)),
         score_grads_(arena.take(plan_.tokens * plan_.block)),
@@ -50,9 +51,9 @@ class WindowBackward {
     window_.gather(outs_, plan_.a.out, channels, head);
     fill(key_sums_, tokens * stride, 0);
     fill(value_sums_, tokens * stride, 0);
-    const auto into = [&](Index third, Index first, float factor) {
-      return window_.scatter(a_.qkv_grad + third * channels, 3 * channels, head, first,
-                             [=](Index) INLINED { return factor; });
+    const auto write = [&](Index third, const float* rows, Range block, float factor) {
+      window_.scatter(a_.qkv_grad + third * channels, 3 * channels, head, rows, block,
+                      [=](Index) INLINED { return factor; });
     };
     for (Index first = 0; first < tokens; first += plan_.block) {
       const Range block{first, min(first + plan_.block, tokens)};
@@ -62,15 +63,11 @@ class WindowBackward {
       multiply_add(by_rows(window_.scores, plan_.block), tokens, grads, block.size(), value_sums_, stride);
       multiply_add(by_rows(score_grads_, plan_.block), tokens, queries, block.size(), key_sums_, stride);
       multiply(by_columns(score_grads_, plan_.block), block.size(), window_.as_right(window_.keys), tokens, FromZero{},
-               into(0, first, plan_.a.scale));
+               Into{query_sums_, stride});
+      write(0, query_sums_, block, plan_.a.scale);
     }
-    const auto key_grad = into(1, 0, plan_.a.scale), value_grad = into(2, 0, 1);
-    for (Index token = 0; token < tokens; token++) {
-      for (Index c = 0; c < stride; c += kLanes) {
-        key_grad(token, c, load(key_sums_ + token * stride + c));
-        value_grad(token, c, load(value_sums_ + token * stride + c));
-      }
-    }
+    write(1, key_sums_, {0, tokens}, plan_.a.scale);
+    write(2, value_sums_, {0, tokens}, 1);
   }
 
   // Leaves the weights in the window's scores. A score's gradient is its weight times (gradient . value - agreement),
@@ -78,7 +75,7 @@ class WindowBackward {
   void differentiate_scores(Index head, Range block) const {
     const Index tokens = plan_.tokens, stride = plan_.stride, step = plan_.block;
     float* weights = window_.scores;
-    window_.score(head, block);
+    window_.score<false>(head, block);
     for (Index query = 0; query < block.size(); query += kLanes) {
       const Index first = block.begin + query, count = lanes_at(first, tokens).count;
       Vec log_sums = splat(kInfinity);
@@ -103,7 +100,7 @@ class WindowBackward {
   const WindowPlan& plan_;
   const WindowAttentionGradients& a_;
   Window window_;
-  float *grads_, *outs_, *key_sums_, *value_sums_, *score_grads_, *agreement_;
+  float *grads_, *outs_, *query_sums_, *key_sums_, *value_sums_, *score_grads_, *agreement_;
   Index bias_floats_;
   float* bias_sums_;
 };

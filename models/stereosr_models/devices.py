@@ -49,8 +49,9 @@ def _describe(device: torch.device) -> str:
     if reason := backends.reason_for_reference(device, torch.float32):
         return f"plain PyTorch, because {reason}"
     if device.type == "cpu":
+        products = " with bfloat16 products" if backends.has_bfloat16_products() else ""
         return (
-            f"native {backends.instruction_set()} kernels (this processor runs "
+            f"native {backends.instruction_set()} kernels{products} (this processor runs "
             f"{', '.join(backends.instruction_sets())}; fastest first), threads: {torch.get_num_threads()}"
         )
     name = torch.cuda.get_device_name(device)

@@ -51,6 +51,11 @@ def instruction_set() -> str:
     return _selection.name if _selection.name in instruction_sets() else instruction_sets()[0]
 
 
+def has_bfloat16_products() -> bool:
+    """Whether that build multiplies bfloat16 with the processor's dot-product instructions."""
+    return importlib.import_module("stereosr_kernels._cpu").pairs_products(instruction_set())
+
+
 def reason_for_reference(device: torch.device, dtype: torch.dtype) -> str | None:
     """Why work of this kind runs as plain PyTorch, or None when it runs on the tuned kernels."""
     if _selection.name == "reference":

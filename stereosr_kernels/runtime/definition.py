@@ -30,15 +30,13 @@ class Definition(Generic[A]):
         if _needs_widening(arguments):
             wide = self.run_forward(cast(arguments, torch.float32))
             return [output.copy_(result) for output, result in zip(outputs, wide, strict=True)]
-        self.forward(packed(arguments), outputs)
+        self.forward(_for_kernels(arguments), outputs)
         return outputs
 
     def run_backward(self, arguments: A, grad: Tensor, outputs: list[Tensor], wanted: Collection[str]) -> Gradients:
-        if not on_gpu(grad):
-            grad, outputs = grad.float(), [output.float() for output in outputs]
-        if _needs_widening(arguments):
-            arguments = cast(arguments, torch.float32)
-        return self.backward(packed(arguments), dense(grad), outputs, wanted)
+        if _needs_widening(arguments) or (grad.dtype == torch.float16 and not on_gpu(grad)):
+            arguments, grad, outputs = cast(arguments, torch.float32), grad.float(), [x.float() for x in outputs]
+        return self.backward(_for_kernels(arguments), dense(grad), outputs, wanted)
 
     def reference_gradients(self, arguments: A, grad: Tensor, wanted: Collection[str]) -> Gradients:
         """The gradients by autograd through the reference. They can be differentiated again."""
@@ -66,18 +64,23 @@ def _leaf(tensor: Tensor) -> Tensor:
 
 
 def _needs_widening(arguments: A) -> bool:
-    """The CPU kernels read and write float32 only."""
+    """The CPU kernels do not know float16."""
     return not on_gpu(arguments.x) and (
-        arguments.dtype != torch.float32
-        or any(tensor.dtype != torch.float32 for value in arguments for tensor in tensors_in(value))
+        arguments.dtype == torch.float16
+        or any(tensor.dtype == torch.float16 for value in arguments for tensor in tensors_in(value))
     )
+
+
+def _for_kernels(arguments: A) -> A:
+    """The CPU kernels take their parameters in float32."""
+    return packed(arguments if on_gpu(arguments.x) else convert(arguments, lambda x: x, Tensor.float))
 
 
 def is_ready_for_cpu(arguments: A) -> bool:
     """Whether the CPU kernels can take these checked arguments exactly as they are."""
     if on_gpu(arguments.x) or arguments.x.shape[0] == 0 or _needs_widening(arguments):
         return False
-    pairs = zip(arguments, packed(arguments), strict=True)
+    pairs = zip(arguments, _for_kernels(arguments), strict=True)
     return all(a is b for given, made in pairs for a, b in zip(tensors_in(given), tensors_in(made), strict=True))
 
 

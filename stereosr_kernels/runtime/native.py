@@ -43,11 +43,19 @@ _CPU = torch.device("cpu")
 
 def launch_cpu(kernel: str, shape: tuple[int, ...], **arguments: Any) -> None:
     """Runs a CPU kernel over an input map of the given shape, on torch's threads."""
+    converted = addresses(arguments, _CPU, (torch.float32, torch.bfloat16))
+    for name, value in arguments.items():
+        # Only a map takes an address in a tuple, so nothing else can be read as the wrong type.
+        if isinstance(value, Tensor) and value.dtype == torch.bfloat16:
+            converted[name] = (converted[name],)
+        elif type(value) is list and any(parameter.dtype != torch.float32 for parameter in value):
+            raise ValueError(f"a CPU kernel cannot read {name}, which is not float32")
     getattr(cpu_module(), kernel)(
         instruction_set=instruction_set(),
+        bfloat16=arguments.get("dtype") == torch.bfloat16,
         threads=torch.get_num_threads(),
         shape=shape,
-        **addresses(arguments, _CPU, (torch.float32,)),
+        **converted,
     )
 
 

@@ -6,7 +6,8 @@ from stereosr_kernels.runtime.native import launch_cpu
 
 def _launch(kernel: str, a: Epipolar, **tensors: Tensor) -> None:
     q_left, q_right, v_left, v_right = a.operands()
-    launch_cpu(kernel, q_left.shape, q_left=q_left, q_right=q_right, v_left=v_left, v_right=v_right, **tensors)
+    operands = {"q_left": q_left, "q_right": q_right, "v_left": v_left, "v_right": v_right}
+    launch_cpu(kernel, q_left.shape, dtype=a.dtype, **operands, **tensors)
 
 
 def attend(out: Tensor, log_sums: Tensor, a: Epipolar) -> None:
