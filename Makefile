@@ -7,11 +7,19 @@ BUILD_INPUTS := pyproject.toml setup.py CMakeLists.txt $(shell find csrc -type f
 # The oldest supported Triton, which the tests compile for beside the installed one. It exists for Linux only.
 OLD_TRITON := $(if $(filter Linux,$(shell uname -s)),build/triton-3.6/.installed)
 
-.PHONY: test lint demo card
+.PHONY: test test-arm lint demo card
 .NOTPARALLEL:
 
 test: lint $(OLD_TRITON)
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal
+
+# On Debian, after `dpkg --add-architecture arm64`, it needs cmake, g++-aarch64-linux-gnu, qemu-user, libgomp1:arm64,
+# libstdc++6:arm64 and libpython3-dev:arm64.
+test-arm: .venv/.installed-dev
+	cmake -S tests/arm -B build/aarch64 -DCMAKE_BUILD_TYPE=Release \
+		-DPYBIND11_HEADERS=$$($(BIN)/python -c 'import pybind11; print(pybind11.get_include())')
+	cmake --build build/aarch64 --parallel
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 -m arm
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check

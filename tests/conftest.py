@@ -9,6 +9,7 @@ from benchmarks.emulation import emulated_gpu
 from stereosr_kernels.runtime import self_check, tensors
 from stereosr_kernels.runtime.backends import instruction_sets
 from stereosr_kernels.runtime.precision import tf32
+from tests.arm import remote
 
 settings.register_profile(
     "quick",
@@ -46,7 +47,12 @@ def _no_fallback(monkeypatch, tmp_path_factory):
     monkeypatch.setattr(self_check, "_cache_folder", lambda: tmp_path_factory.getbasetemp() / "self-check")
 
 
-@pytest.fixture(params=["avx512", "avx2", "simd128", "emulated", pytest.param("cuda", marks=pytest.mark.cuda)])
+_MARKED = {"cuda": pytest.mark.cuda} | dict.fromkeys(remote.PROCESSORS, pytest.mark.arm)
+
+
+@pytest.fixture(
+    params=["avx512", "avx2", "simd128", "emulated", *(pytest.param(name, marks=m) for name, m in _MARKED.items())]
+)
 def device(request, monkeypatch):
     """Runs the test on each back end that this machine has, and gives the device for its tensors."""
     if request.param == "cuda":
@@ -58,6 +64,8 @@ def device(request, monkeypatch):
         context = emulated_gpu()
         # An emulated example takes about a second, so Hypothesis draws fewer.
         monkeypatch.setattr(request.function, "_hypothesis_internal_use_settings", settings(max_examples=4), False)
+    elif request.param in remote.PROCESSORS:
+        context = remote.on_arm(request.param)
     else:
         if request.param not in instruction_sets():
             pytest.skip(f"this processor lacks {request.param}")

@@ -1,0 +1,51 @@
+"""Sends every CPU launch to the aarch64 build under qemu-user. `make test-arm` builds it."""
+
+import contextlib
+import ctypes
+import functools
+import pickle
+import subprocess
+from pathlib import Path
+from unittest import mock
+
+import stereosr_kernels as sk
+from stereosr_kernels.runtime import native
+
+BUILD = Path(__file__).parents[2] / "build" / "aarch64"
+PROCESSORS = {"aarch64": ("cortex-a72", False), "aarch64-bf16": ("max", True)}
+"""qemu's name for each, and whether it has bfloat16 dot products."""
+
+
+class _Kernels:
+    def __init__(self, server):
+        self.server, self.sizes = server, {}
+
+    def __getattr__(self, kernel):
+        return functools.partial(self.launch, kernel)
+
+    def launch(self, kernel, **keywords):
+        memory = {address: ctypes.string_at(address, size) for address, size in self.sizes.items()}
+        self.sizes.clear()
+        pickle.dump((kernel, keywords | {"shape": tuple(keywords["shape"]), "dtype": None}, memory), self.server.stdin)
+        self.server.stdin.flush()
+        for address, data in pickle.load(self.server.stdout).items():
+            if data != memory[address]:
+                ctypes.memmove(address, data, len(data))
+
+
+@contextlib.contextmanager
+def on_arm(name):
+    processor, paired = PROCESSORS[name]
+    command = ["qemu-aarch64", "-cpu", processor, BUILD / "python", "-S", Path(__file__).with_name("server.py")]
+    environment = {"PYTHONHOME": "/usr", "PYTHONPATH": BUILD, "PATH": "/usr/bin"}
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment) as server:
+        assert pickle.load(server.stdout) == paired
+        kernels, checked_address = _Kernels(server), native._address
+
+        def note(name, tensor, *rest):
+            address = checked_address(name, tensor, *rest)
+            kernels.sizes[address] = max(tensor.nbytes, kernels.sizes.get(address, 0))
+            return address
+
+        with mock.patch.multiple(native, cpu_module=lambda: kernels, _address=note), sk.backend("simd128"):
+            yield
