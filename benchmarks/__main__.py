@@ -36,6 +36,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--threads", type=int, default=torch.get_num_threads())
     add("--rounds", type=int, default=7, help="timed turns for each contestant; the median counts")
     add("--json", type=Path, metavar="FILE", help="also write the results, with commit, hardware and versions")
+    add("--chart", type=Path, metavar="FILE", help="also draw the speed-ups, as .png or .svg")
     return parser
 
 
@@ -88,6 +89,10 @@ def main(argv: Sequence[str] | None = None) -> int:
                 publish(result, report.table(result))
                 if not result.entries[0].right:
                     failures.append(f"{case.name} at {size} in {precision} gave wrong values")
+    if options.chart:
+        from benchmarks import chart  # Only this needs matplotlib.
+
+        chart.draw([record], options.chart)
     for failure in failures:
         print(f"failed: {failure}", file=sys.stderr)
     return 1 if failures else 0

@@ -5,7 +5,7 @@ import sys
 import pytest
 import torch
 
-from benchmarks import machine, memory, report, runner, timing
+from benchmarks import chart, commands, machine, memory, report, runner, timing
 from benchmarks.__main__ import main
 from benchmarks.case import Setting, Size, prepare
 from benchmarks.cases import CASES, network_case
@@ -80,7 +80,7 @@ def test_the_inference_runtimes_give_right_values():
 
 def test_the_command_filters_and_writes_json(tmp_path, capsys):
     arguments = shlex.split("--case depthwise-[35] --size 3x5 --precision fp32 bf16 --peer eager --rounds 2 --json")
-    assert main([*arguments, str(tmp_path / "out.json")]) == 0
+    assert main([*arguments, str(tmp_path / "out.json"), "--chart", str(tmp_path / "chart.svg")]) == 0
     record = json.loads((tmp_path / "out.json").read_text())
     assert torch.__version__.startswith(record["versions"]["torch"])
     assert [(result["case"], result["setting"]["precision"]) for result in record["results"]] == [
@@ -88,6 +88,15 @@ def test_the_command_filters_and_writes_json(tmp_path, capsys):
     ]
     assert [entry["name"] for entry in record["results"][0]["entries"]] == ["stereosr", "eager"]
     assert capsys.readouterr().out.count("best peer") == 4
+    assert chart.bars([record])["depthwise-5, 1x3x5, bf16"] == (record["results"][3]["entries"][0]["speedup"], "eager")
+    assert "depthwise-5, 1x3x5, bf16" in (tmp_path / "chart.svg").read_text()
+
+
+def test_a_missed_target_of_a_command_fails(monkeypatch, capsys):
+    monkeypatch.setattr(commands, "_ROUNDS", 1)
+    monkeypatch.setitem(commands.TARGETS, "batch", commands.TARGETS["batch"]._replace(most=0))
+    assert commands.main(["--only", "batch"]) == 1
+    assert "MISSED" in capsys.readouterr().out
 
 
 def test_our_own_wrong_values_fail_the_command(monkeypatch, capsys):

@@ -300,7 +300,7 @@ def test_at_the_usual_sizes_a_tiny_map_runs_the_blocks_own_code(kernels_run_by):
     block = networks.NAFBlock(8, None)
     sk.fuse(block, strict=True)
     assert not kernels_run_by(block, torch.randn(1, 8, 4, 4))
-    assert kernels_run_by(block, torch.randn(1, 8, 40, 40))
+    assert kernels_run_by(block, torch.randn(1, 8, 48, 48))
 
 
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
