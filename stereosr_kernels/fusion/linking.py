@@ -86,7 +86,7 @@ class Upsampler(Chain):
 
 
 def link(model: nn.Module) -> None:
-    verdicts: dict[Hashable, tuple[int, Layouts] | None] = {}
+    verdicts: dict[tuple[type, Hashable], tuple[int, Layouts] | None] = {}
 
     def visit(module: nn.Module, pattern: Link) -> None:
         if swap.installed(module):

@@ -32,7 +32,7 @@ def _are_adjacent(left: Tensor, right: Tensor) -> bool:
     """Whether inference can take the views for the halves of one batch, as an earlier module may have left them."""
     if torch.is_grad_enabled() or is_observed() or needs_plain_torch() or type(left) is not Tensor:
         return False
-    return (
+    return bool(
         left.untyped_storage() is right.untyped_storage()
         and (left.stride(), left.dtype, left.is_neg(), right.is_neg()) == (right.stride(), right.dtype, False, False)
         and right.storage_offset() - left.storage_offset() == left.shape[0] * left.stride(0)
