@@ -73,11 +73,13 @@ def verify(module: nn.Module, pattern: Pattern) -> tuple[int, Layouts | None]:
             twin = randomised_copy(module, torch.float64)
             probes = [_filled(probe) for probe in pattern.probes(twin)]
             for index, probe in enumerate(probes):
-                if not _agrees(twin.eval(), pattern, probe, gradients=True):
+                # A candidate that fails in training is spared the gradients, which cost most on a large probe.
+                in_training = _agrees(twin.train(), pattern, probe, gradients=index == 0)
+                if not _agrees(twin.eval(), pattern, probe, gradients=in_training or index == 0):
                     raise Refusal("other mathematics")
-                if not _agrees(twin.train(), pattern, probe, gradients=index == 0):
+                if not in_training:
                     raise Refusal("other mathematics in training")
-            return len(probes[0]), observe_layouts(twin.forward, probes[0]) if pattern.on_maps else None
+            return len(probes[0]), observe_layouts(twin.train().forward, probes[0]) if pattern.on_maps else None
         except Refusal:
             raise
         except Exception as error:  # Foreign code, given inputs that it may not expect.
