@@ -6,7 +6,6 @@
 #include <vector>
 
 #if defined(__aarch64__) && defined(__linux__)
-#include <asm/hwcap.h>
 #include <sys/auxv.h>
 #endif
 
@@ -37,7 +36,8 @@ std::vector<Build> detect_builds() {
 #endif
   builds.push_back({"simd128", &simd128::kernels});
 #if defined(__aarch64__) && defined(__linux__)
-  if (getauxval(AT_HWCAP2) & HWCAP2_BF16) builds.back().paired = &simd128_bf16::kernels;
+  constexpr unsigned long has_bfloat16 = 1 << 14;  // HWCAP2_BF16, which older headers lack
+  if (getauxval(AT_HWCAP2) & has_bfloat16) builds.back().paired = &simd128_bf16::kernels;
 #endif
   return builds;
 }

@@ -22,7 +22,9 @@ INLINE Vec add_pairs(Vec sums, const float* pair, Vec pairs) {
   __builtin_memcpy(&bits, pair, sizeof bits);
   const Bits left = Bits{} + bits;
 #if defined(PAIRED_PRODUCTS) && defined(__AVX512BF16__)
-  return _mm512_dpbf16_ps(sums, (__m512bh)left, (__m512bh)pairs);
+  // Clang 16 and 17 can crash on the intrinsic (llvm/llvm-project, issue 68117).
+  asm("vdpbf16ps %2, %1, %0" : "+v"(sums) : "v"(left), "v"(pairs));
+  return sums;
 #elif defined(PAIRED_PRODUCTS) && defined(__aarch64__)
   return vbfdotq_f32(sums, (bfloat16x8_t)left, (bfloat16x8_t)pairs);
 #else
