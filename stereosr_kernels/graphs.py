@@ -1,5 +1,6 @@
 """CUDA graphs for inference and for whole training steps."""
 
+import gc
 from collections import Counter
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -8,7 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
-from stereosr_kernels.runtime.backends import on_gpu
+from stereosr_kernels.runtime.backends import on_gpu, selected
+from stereosr_kernels.runtime.precision import convolutions_allow_tf32, matmuls_allow_tf32
 
 WARM_UP_CALLS = 3
 """Ordinary calls before a capture: kernels compile and check themselves, and optimisers make their state."""
@@ -20,6 +22,7 @@ class _Recording:
         self.graph = torch.cuda.CUDAGraph()
         # A cast that autocast cached outside the graph would be stale in it, and the other way round.
         torch.clear_autocast_cache()
+        gc.collect()  # Destroying a dead graph in mid-capture would end the capture.
         # thread_local: a data loader's thread may pin memory meanwhile.
         with torch.cuda.graph(self.graph, stream=stream, capture_error_mode="thread_local"):
             self.outputs = tree_map_only(Tensor, Tensor.detach, function(*self.inputs))
@@ -83,6 +86,7 @@ class Captured:
             torch.is_grad_enabled(),
             torch.is_inference_mode_enabled(),
             getattr(self.function, "training", None),
+            (selected(), convolutions_allow_tf32(), matmuls_allow_tf32()),
         )
 
 

@@ -6,6 +6,7 @@ import torch
 import stereosr_kernels as sk
 import stereosr_models as sm
 from benchmarks.emulation.graphs import emulated_graphs
+from stereosr_kernels.runtime.precision import tf32
 from tests.support.modules import randomise
 
 
@@ -77,6 +78,15 @@ def test_stochastic_depth_is_drawn_on_every_replay(graph_device):
     )
     replays = [captured(pair).sum().item() for _ in range(44)][4:]
     assert len(set(replays)) == 4
+
+
+def test_other_tf32_settings_do_not_replay_the_graph(graph_device):
+    model, pair = network(graph_device).eval(), torch.rand(1, 6, 5, 7, device=graph_device)
+    calls, captured = count_calls(model), sk.capture(model)
+    for allowed in (True,) * 5 + (False,):
+        with tf32(allowed):
+            captured(pair)
+    assert len(calls) == 5
 
 
 def test_a_host_read_is_an_error():

@@ -10,6 +10,7 @@ from stereosr_kernels.nn import layers
 from stereosr_kernels.nn.large_kernel import LargeKernelAttention, large_kernel_gain
 from stereosr_kernels.nn.norm import LayerNorm2d
 from stereosr_kernels.nn.pooling import BoxMean
+from stereosr_kernels.runtime.checks import check_choice
 
 MIXINGS = ("pool", "lka", "both")
 FEED_FORWARDS = ("simple", "irffn")
@@ -54,10 +55,8 @@ class GatedBlock(nn.Module):
         pool_box: tuple[int, int] | None = None,
     ) -> None:
         super().__init__()
-        if mixing not in MIXINGS:
-            raise ValueError(f"mixing must be one of {', '.join(MIXINGS)}, not {mixing!r}")
-        if feed_forward not in FEED_FORWARDS:
-            raise ValueError(f"feed_forward must be one of {', '.join(FEED_FORWARDS)}, not {feed_forward!r}")
+        check_choice("mixing", mixing, MIXINGS)
+        check_choice("feed_forward", feed_forward, FEED_FORWARDS)
         self.mixing, self.feed_forward = mixing, feed_forward
 
         # Names and order are those of the released checkpoints.

@@ -46,6 +46,10 @@ def backend(name: str) -> Iterator[None]:
         _selection.name = previous
 
 
+def selected() -> str:
+    return _selection.name
+
+
 def instruction_set() -> str:
     """The CPU kernel build in use."""
     return _selection.name if _selection.name in instruction_sets() else instruction_sets()[0]
@@ -66,6 +70,8 @@ def reason_for_reference(device: torch.device, dtype: torch.dtype) -> str | None
         return None
     if device.type != "cuda" or torch.version.hip:
         return "the kernels run on CPUs and NVIDIA GPUs only"
+    if torch.cuda.get_device_properties(device).major < 8:
+        return "the kernels need compute capability 8.0"
     return None if HAS_TRITON else "Triton is not installed"
 
 

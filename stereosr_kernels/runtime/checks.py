@@ -1,5 +1,7 @@
 """Argument checks. Native code trusts what passes them."""
 
+from collections.abc import Collection
+
 import torch
 from torch import Tensor
 
@@ -19,6 +21,11 @@ def compute_dtype(x: Tensor, *others: Tensor) -> torch.dtype:
         if other.dtype != x.dtype:
             raise TypeError(f"dtype mismatch: {x.dtype} against {other.dtype}; cast one, or use torch.autocast")
     return x.dtype
+
+
+def check_choice(name: str, value: str, choices: Collection[str]) -> None:
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
 
 
 def check_tensor(name: str, tensor: Tensor, x: Tensor) -> None:

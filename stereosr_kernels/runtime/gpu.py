@@ -73,8 +73,11 @@ def split(count: int, limit: int) -> tuple[int, int]:
 
 
 def tiles_per_program(tiles: int, groups: int) -> int:
-    """How many of its group's tiles a program sums, to keep a card busy with few partial sums."""
-    return ceil_div(tiles, ceil_div(2 * BUSY_PROGRAMS, groups))
+    """How many of its group's tiles a program sums, to keep a card busy with few partial sums.
+
+    Never fewer than four, so that the self-check's small maps go round a pipelined loop too.
+    """
+    return min(tiles, max(4, ceil_div(tiles, ceil_div(2 * BUSY_PROGRAMS, groups))))
 
 
 @dataclass(frozen=True, repr=False)

@@ -26,6 +26,7 @@ from stereosr_kernels.runtime.precision import convolutions_allow_tf32, matmuls_
 
 NO_FALLBACK = "STEREOSR_NO_FALLBACK"
 """Set this environment variable to 1 to make a failed self-check an error."""
+_COMPILER_SWITCHES = ("TRITON_INTERPRET", "TRITON_PTXAS_PATH", "TRITON_PTXAS_BLACKWELL_PATH", "PTXAS_OPTIONS")
 
 
 class SelfCheckError(RuntimeError):
@@ -127,4 +128,4 @@ def _setup(device: torch.device) -> tuple[str, ...]:
             code.update(path.read_bytes())
     card = torch.cuda.get_device_name(device) if device.type == "cuda" else "emulated"
     versions = torch.__version__, str(torch.version.cuda), importlib.import_module("triton").__version__
-    return card, *versions, os.environ.get("TRITON_PTXAS_PATH", ""), code.hexdigest()
+    return card, *versions, *(os.environ.get(name, "") for name in _COMPILER_SWITCHES), code.hexdigest()

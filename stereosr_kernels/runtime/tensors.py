@@ -70,7 +70,9 @@ def with_channels(x: Tensor, channels: int) -> tuple[int, int, int, int]:
 
 def dense(x: Tensor) -> Tensor:
     """The map as kernels read it: channels-last with no gaps, starting on a 16-byte boundary."""
-    if x.is_contiguous(memory_format=torch.channels_last) and x.storage_offset() * x.element_size() % 16 == 0:
+    # On a card it is the address that counts, and storage from another library may start anywhere.
+    start = x.data_ptr() if x.is_cuda else x.storage_offset() * x.element_size()
+    if x.is_contiguous(memory_format=torch.channels_last) and start % 16 == 0:
         return x
     return transposed(x) if x.is_contiguous() and can_transpose(x) else new_map(x, x.dtype).copy_(x)
 

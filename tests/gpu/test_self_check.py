@@ -1,5 +1,6 @@
 import dataclasses
 import warnings
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -10,6 +11,7 @@ from stereosr_kernels.ops import epipolar, norm, window
 from stereosr_kernels.ops.epipolar import gpu as epipolar_gpu
 from stereosr_kernels.ops.window import gpu as window_gpu
 from stereosr_kernels.runtime import probe, self_check
+from stereosr_kernels.runtime.backends import reason_for_reference
 from stereosr_kernels.runtime.precision import tf32
 from tests.support import cases
 from tests.support.accuracy import check_against_float64, normal
@@ -97,6 +99,21 @@ def test_wrong_values_warn_once_and_fall_back(primitive, direction, monkeypatch,
         check("attention")
     (warning,) = [w for w in caught if "self-check" in str(w.message)]
     assert f"the {direction} GPU kernel of epipolar_attention" in str(warning.message)
+
+
+def test_training_needs_no_cuda_module(monkeypatch, fallback):
+    def not_installed(*_):
+        raise RuntimeError("installed without its CUDA kernels")
+
+    monkeypatch.setattr("stereosr_kernels.runtime.cuda.dispatch", not_installed)
+    with pytest.warns(RuntimeWarning, match="box_mean"):
+        check_against_float64(ops.pointwise_conv2d, cases.pointwise_inputs(SHAPE, 6, "global"), "cpu")
+
+
+@pytest.mark.parametrize(("major", "reason"), [(7, "the kernels need compute capability 8.0"), (8, None)])
+def test_older_cards_run_plain_torch(monkeypatch, major, reason):
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: SimpleNamespace(major=major))
+    assert reason_for_reference(torch.device("cuda"), torch.float32) == reason
 
 
 def test_the_switch_makes_a_failure_an_error(monkeypatch):

@@ -19,3 +19,16 @@ def test_a_whole_network_matches_float64_on_the_gpu_kernels():
     with emulated_gpu():
         result = model(pair)
     assert_close(result, copy.deepcopy(model).double()(pair.double()), TOLERANCE[torch.float32])
+
+
+@pytest.mark.cuda
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA card")
+@pytest.mark.parametrize("name", ["cvhssr-s", "swinfsr-s"])
+def test_a_busy_card_repeats_its_bits(name):
+    """ptxas before 13.3 can reuse a Hopper product's registers too early, which a small probe may not show."""
+    model = sm.build(name, depth=1).eval()
+    randomise(model)
+    model, pair = model.cuda(), torch.rand(1, 6, 270, 480, device="cuda")
+    with torch.no_grad(), torch.autocast("cuda", torch.bfloat16):
+        first = model(pair)
+        assert all(torch.equal(model(pair), first) for _ in range(20))

@@ -54,9 +54,10 @@ def test_any_table_stride_with_spare_rows(device, stride):
     check_against_float64(ops.window_attention, inputs | {"bias_table": normal(40, 2)}, device)
 
 
-def test_a_table_may_forbid_the_first_keys(device):
+@pytest.mark.parametrize("forbidden", [float("-inf"), -1e10])
+def test_a_table_may_forbid_the_first_keys(device, forbidden):
     inputs = window_inputs(1, (1, 1), (1, 40), 1, 4)
-    inputs["bias_table"][40:] = float("-inf")
+    inputs["bias_table"][40:] = forbidden
     check_against_float64(ops.window_attention, inputs, device)
 
 

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from stereosr_kernels.ops.depthwise.arguments import Depthwise
 from stereosr_kernels.ops.pointwise.arguments import Pointwise
-from stereosr_kernels.runtime.checks import check_parameter, check_vector
+from stereosr_kernels.runtime.checks import check_choice, check_parameter, check_vector
 from stereosr_kernels.runtime.tensors import PerView, new_map, with_channels
 
 GATES = ("none", "simple", "gelu")
@@ -35,8 +35,7 @@ class NormGate(NamedTuple):
         views, hidden = len(self.weight), self.weight[0].shape[0]
         check_parameter("the depthwise weight", self.depthwise_weight, self.x, views, (hidden, 1, 3, 3))
         check_vector("the depthwise bias", self.depthwise_bias, self.x, views, hidden)
-        if self.gate not in GATES:
-            raise ValueError(f"gate must be one of {', '.join(GATES)}, not {self.gate!r}")
+        check_choice("gate", self.gate, GATES)
         if self.gate != "none" and hidden % 2:
             raise ValueError(f"a gate halves the channels, but the weight gives {hidden}")
         if not self.depthwise_weight and self.depthwise_bias:

@@ -12,8 +12,9 @@ from torch import Tensor
 
 from stereosr_kernels.ops.pooling import reference
 from stereosr_kernels.ops.pooling.arguments import WHOLE_IMAGE, BoxMean
+from stereosr_kernels.runtime import self_check
 from stereosr_kernels.runtime.arguments import Gradients
-from stereosr_kernels.runtime.backends import kernels
+from stereosr_kernels.runtime.backends import kernels, on_gpu
 from stereosr_kernels.runtime.checks import check_tensor
 from stereosr_kernels.runtime.definition import Definition
 from stereosr_kernels.runtime.operator import Operator
@@ -46,7 +47,9 @@ def backward(a: BoxMean, grad: Tensor, outputs: list[Tensor], wanted: Collection
 
 def gather(grad: Tensor, means: Tensor) -> Tensor:
     """The transpose of `reference.spread`: sums each pixel's gradient into the box that it read."""
-    if means.shape[2:] == (1, 1):
+    whole = BoxMean(grad, WHOLE_IMAGE, WHOLE_IMAGE, grad.dtype)
+    # The caller's own self-check does not reach this kernel, which may not even be installed.
+    if means.shape[2:] == (1, 1) and (not on_gpu(grad) or self_check.trusted(operator.definition, whole, False)):
         # Through float32, because a half-precision mean of small gradients underflows.
         mean = new_map(means, torch.float32)
         kernels(__name__, grad).average(mean, grad)

@@ -45,7 +45,7 @@ def window_attention(
         scale = (3 * bias_table.shape[-1] / int(qkv.shape[1])) ** 0.5 if bias_table.dim() else 1.0
     stride = 2 * columns - 1 if table_stride is None else table_stride
     return operator(
-        WindowAttention(qkv, [bias_table], rows, columns, *roll, *(mask_shift or roll), stride, scale, dtype)
+        WindowAttention(qkv, [bias_table], rows, columns, *roll, *(mask_shift or roll), stride, float(scale), dtype)
     )
 
 

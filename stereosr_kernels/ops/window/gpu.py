@@ -38,9 +38,10 @@ def _absorb(state: tl.tuple, asking: tl.tuple, asked: tl.tuple, PLAN: tl.constex
     key, other, keys, values = asked
     biases = windows.bias(table, head, query[:, None], key[None, :], L)
     scores = windows.scores(attention.inner_products(queries, keys, PLAN), scale, biases, own, other)
-    new_peak = tl.maximum(peak, tl.max(scores, 1) * attention.LOG2_E)
-    weights = tl.exp2(scores * attention.LOG2_E - new_peak[:, None])
-    decay = tl.exp2(peak - new_peak)
+    new_peak = tl.maximum(peak, tl.max(scores, 1))
+    # Subtracted before scaling: a fused multiply-add would leave the rounding error of a bias like -1e10.
+    weights = tl.exp2((scores - new_peak[:, None]) * attention.LOG2_E)
+    decay = tl.exp2((peak - new_peak) * attention.LOG2_E)
     sums: tl.tuple = ()
     for piece in tl.static_range(len(values)):
         sums = sums + (tiles.dot(weights, values[piece], totals[piece] * decay[:, None], PLAN),)
@@ -90,7 +91,9 @@ def _attend_windows(
         result = attention.scale_slab(totals, 1.0 / denominator[:, None])
         windows.store_head(windows.head_rows(out, own, head, 0, 1, L), own[1], channels, result, L)
         first_slab = tl.program_id(0) % L.slabs == 0
-        tl.store(log_sums + own[0] * L.heads + head, peak + tl.log2(denominator), own[1] & first_slab)
+        tl.store(
+            log_sums + own[0] * L.heads + head, peak * attention.LOG2_E + tl.log2(denominator), own[1] & first_slab
+        )
 
 
 def attend(out: Tensor, log_sums: Tensor, a: WindowAttention) -> None:
