@@ -11,9 +11,10 @@ from torch import Tensor
 from stereosr_kernels.runtime.precision import tf32
 from stereosr_models import devices
 from stereosr_models.checkpoints import load
+from stereosr_models.files import PathLike
 from stereosr_models.networks import StereoNetwork
 
-Weights = str | os.PathLike[str] | StereoNetwork
+Weights = PathLike | StereoNetwork
 Enlarge = Callable[[Tensor], Tensor]
 """From a pair, 2 x 3 x H x W with the left view first, to the enlarged pair."""
 

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+PathLike = str | os.PathLike[str]
+
 
 @contextlib.contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:

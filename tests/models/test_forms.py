@@ -173,3 +173,24 @@ def test_no_job_overwrites_the_input_of_another():
     with pytest.raises(sm.UpscaleError, match=r"2 of 2 failed: .* is an input"):
         upscale("in", output="in", form="files")
     assert [path.read_bytes() for path in files] == before
+
+
+def test_a_file_that_is_no_earlier_result_is_never_replaced():
+    save(LEFT, Path("a_L.jpg")), save(RIGHT, Path("a_R.jpg"))
+    before = save(RIGHT, Path("a_L.png")).read_bytes()
+    with pytest.raises(sm.UpscaleError, match=r"a_L\.png exists and is not an earlier result"):
+        upscale("a_L.jpg", "a_R.jpg", output=".")
+    assert Path("a_L.png").read_bytes() == before
+
+
+def test_a_cameras_flat_copy_of_each_shot_is_passed_over():
+    save(LEFT, Path("in/DSCF0001.JPG"), "JPEG")
+    save_mpo("in/DSCF0001.MPO", LEFT, RIGHT)
+    assert [outcome.outputs for outcome in upscale("in")] == [(Path("out/DSCF0001.mpo"),)]
+
+
+def test_an_unwritable_folder_is_refused_before_any_work(monkeypatch):
+    fill_folder()
+    monkeypatch.setattr("os.access", lambda *_: False)
+    with pytest.raises(ValueError, match="cannot write to"):
+        upscale("in")

@@ -10,11 +10,11 @@ import pytest
 import tifffile
 import torch
 import torch.nn.functional as F
-from PIL import ExifTags, Image, ImageCms
+from PIL import ExifTags, Image, ImageCms, ImageOps
 
 import stereosr_models as sm
 from stereosr_models.files import atomic_write
-from stereosr_models.media.pictures import read_picture
+from stereosr_models.media.pictures import read_picture, read_size
 from tests.support.scenes import bilinear_network, pixels, save, texture
 
 RGBA = np.dstack([texture(6, 10), texture(6, 10, 1)[..., 0]])
@@ -113,3 +113,33 @@ def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         fail()
     assert [(path.name, path.read_bytes()) for path in tmp_path.iterdir()] == [("a", b"old")]
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "tiff", "webp"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_every_orientation_is_pillows(tmp_path, orientation, suffix):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = orientation
+    path = save(texture(6, 10), tmp_path / f"a.{suffix}", exif=exif)
+    expected = np.asarray(ImageOps.exif_transpose(Image.open(path)))
+    assert np.array_equal(read_picture(path).levels, expected)
+    assert read_size(path) == expected.shape[:2]
+
+
+def test_a_mistyped_exif_tag_does_not_matter(tmp_path):
+    tags = struct.pack("<HHIHH", 0x0112, 3, 1, 6, 0) + struct.pack("<HHI4s", 0x011A, 2, 3, b"72")
+    path = save(texture(6, 10), tmp_path / "a.jpg", exif=b"Exif\0\0II*\0\x08\0\0\0\x02\0" + tags + bytes(4))
+    assert read_picture(path).size == "6x10"
+
+
+def test_cmyk_with_an_rgb_profile(tmp_path):
+    image = Image.fromarray(texture(6, 10)).convert("CMYK")
+    image.save(tmp_path / "a.tiff", icc_profile=PROFILE)
+    assert np.array_equal(read_picture(tmp_path / "a.tiff").levels, image.convert("RGB"))
+
+
+def test_a_deep_ppm_is_not_cut_to_8_bits(tmp_path):
+    assert np.array_equal(read_picture(save(texture(6, 10), tmp_path / "a.ppm")).levels, texture(6, 10))
+    (tmp_path / "a.ppm").write_bytes(b"P6 1 1 65535 " + bytes(6))
+    with pytest.raises(ValueError, match="16-bit PPM"):
+        read_picture(tmp_path / "a.ppm")

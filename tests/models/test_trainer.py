@@ -1,8 +1,10 @@
+import multiprocessing
 import os
 import signal
 import socket
 import subprocess
 import sys
+import warnings
 
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import stereosr_models as sm
 from benchmarks.emulation.graphs import emulated_graphs
 from stereosr_models.checkpoints.reading import read_checkpoint
+from stereosr_models.checkpoints.writing import save_released
 from stereosr_models.cli import main
 from stereosr_models.data.downscaling import downscale
 from stereosr_models.data.scenes import find_scenes
@@ -74,6 +77,36 @@ def test_a_stopped_run_resumes_to_the_same_bits(monkeypatch, capsys, tmp_path, n
         assert main(command("run", name, precision=precision)) == 0
         for file in ("model.safetensors", "checkpoint.safetensors"):
             assert (tmp_path / "run" / file).read_bytes() == unbroken.with_name(file).read_bytes()
+
+
+def test_a_scheduler_may_signal_the_workers_too(monkeypatch):
+    def signal_all(_):
+        for process in (*multiprocessing.active_children(), multiprocessing.current_process()):
+            subprocess.run(["sh", "-c", f"kill {process.pid}; sleep 0.3"], check=True)
+
+    interrupt_at(monkeypatch, 3, signal_all)
+    with pytest.raises(KeyboardInterrupt, match="stopped after step 3"):
+        train(workers=1)
+
+
+def test_faults_of_the_dataset_show_before_the_first_step(tmp_path):
+    for eye in "LR":
+        save(np.zeros((8, 60, 3), np.uint8), tmp_path / f"set/Train/small_{eye}.png")
+        save(np.zeros((8, 8, 3), np.uint8), tmp_path / f"set/Test/LR_x2/without_truth_{eye}.png")
+    with pytest.warns(UserWarning, match=r"leaving out .*small_L\.png: less than a patch"):
+        assert train(steps=1).exists()
+    (tmp_path / "set/Validation/c_R.png").write_bytes(b"damaged")
+    with pytest.raises(ValueError, match=r"c_R\.png is not a picture"), warnings.catch_warnings(action="ignore"):
+        train("other")
+    assert not (tmp_path / "other").exists()
+
+
+def test_network_options_of_the_command(tmp_path):
+    assert main([*command("run", steps=1), "--pool-box", "none", "--cross-view-blocks", "1"]) == 0
+    model = sm.load(tmp_path / "run/model.safetensors")
+    assert (model.pool_box, model.architecture["cross_view_blocks"]) == (None, [1])
+    with pytest.warns(UserWarning, match="pool_box=None"):
+        save_released(model, tmp_path / "a.pth")
 
 
 KILLED_IN_A_SAVE = """

@@ -74,7 +74,7 @@ def test_faults_leave_no_file(tmp_path):
     short = make_video(tmp_path / "b.mp4", [RIGHT], TIMES[:4], sound=False)
     (tmp_path / "c.mp4").write_bytes(b"not a video")
     for paths, options, cause in [
-        ((left, short), {}, "differ in length"),
+        ((left, short), {}, "differ in length: 6 and 4 frames"),
         ((left,), {}, "or a layout"),
         ((left,), {"layout": "over-under", "form": "mpo"}, "cannot be written as mpo"),
         ((tmp_path / "c.mp4",), {"layout": "over-under"}, "cannot convert .*c.mp4: Invalid data"),
@@ -82,3 +82,31 @@ def test_faults_leave_no_file(tmp_path):
         with pytest.raises(ValueError, match=cause):
             upscale(*paths, **options)
     assert not list(tmp_path.glob("out/*"))
+
+
+@pytest.mark.parametrize(("suffix", "sound"), [("wmv", "wmav2"), ("avi", "pcm_mulaw"), ("avi", "adpcm_ima_wav")])
+def test_sound_that_matroska_cannot_hold_becomes_flac(tmp_path, suffix, sound):
+    def samples(path):
+        with av.open(path) as container:
+            resampler = av.AudioResampler("flt")
+            return np.hstack(
+                [part.to_ndarray()[0] for f in container.decode(audio=0) for part in resampler.resample(f)]
+            )
+
+    with av.open(source := tmp_path / f"clip.{suffix}", "w") as container:
+        stream = container.add_stream("wmv2", rate=25, width=64, height=16)
+        track = container.add_stream(sound, rate=16000, layout="mono", bit_rate=32000)
+        tone = av.AudioFrame.from_ndarray(np.sin(np.arange(9000, dtype=np.float32) / 9)[None] / 2, "fltp", "mono")
+        tone.rate, tone.pts = 16000, 0
+        container.mux(track.encode(tone) + track.encode())
+        frames = [av.VideoFrame.from_ndarray(np.zeros((16, 64, 3), np.uint8), "rgb24") for _ in range(3)]
+        container.mux([packet for frame in (*frames, None) for packet in stream.encode(frame)])
+    for target in upscale(source, layout="side-by-side", form="files").outputs:
+        np.testing.assert_allclose(samples(target), samples(source), atol=1e-4)
+
+
+def test_untagged_hd_keeps_the_colours_that_players_show(tmp_path):
+    source = make_video(tmp_path / "clip.mp4", [LEFT] * 40, TIMES[:1], sound=False)
+    (target,) = upscale(source, layout="over-under").outputs
+    shown = [read(path)[0][0].to_ndarray(format="rgb24", src_colorspace="ITU709")[4, 4] for path in (source, target)]
+    np.testing.assert_allclose(*shown, atol=3)

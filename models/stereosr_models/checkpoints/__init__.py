@@ -10,12 +10,13 @@ from torch import Tensor
 from stereosr_models import bundled
 from stereosr_models.checkpoints import published
 from stereosr_models.checkpoints.reading import CheckpointError, read_checkpoint
+from stereosr_models.files import PathLike
 from stereosr_models.networks import FAMILIES, PRESETS, Architecture, StereoNetwork, from_architecture
 
 __all__ = ["CheckpointError", "load"]
 
 
-def load(source: str | os.PathLike[str], scale: int | None = None, **options: Any) -> StereoNetwork:
+def load(source: PathLike, scale: int | None = None, **options: Any) -> StereoNetwork:
     """The network in a checkpoint file, of a published name or "bundled", on the CPU, in float32 and eval mode.
 
     `scale` chooses among published weights, and must agree with a file. `options` are those of `build` that weights do
@@ -31,10 +32,7 @@ def load(source: str | os.PathLike[str], scale: int | None = None, **options: An
     # On the meta device, initialisation takes no memory and draws no random numbers.
     with torch.device("meta"):
         model = from_architecture(architecture | options)
-    weights, expected = (
-        {key: tensor for key, tensor in state.items() if not key.endswith(model.derived_keys)}
-        for state in (tensors, model.state_dict())
-    )
+    weights, expected = map(model.without_derived, (tensors, model.state_dict()))
     _check_fit(path, weights, expected)
     weights = {key: _as_weight(path, key, tensor) for key, tensor in weights.items()}
     try:

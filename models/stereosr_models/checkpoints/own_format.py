@@ -45,10 +45,10 @@ def encode(contents: Contents) -> bytes:
 
 def decode(path: Path) -> Contents:
     """Any safetensors file. One that others wrote has weights only."""
-    data = path.read_bytes()
-    tensors = safetensors.torch.load(data)
-    header = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
-    if _KEY not in (metadata := header.get("__metadata__") or {}):
+    tensors = safetensors.torch.load(path.read_bytes())
+    with safetensors.safe_open(path, "pt") as file:
+        metadata = file.metadata() or {}
+    if _KEY not in metadata:
         return Contents(tensors, None, {}, {})
     record = json.loads(metadata[_KEY])
     if record["format"] > VERSION:

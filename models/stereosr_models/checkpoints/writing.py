@@ -1,6 +1,6 @@
 """Writes weights: in the project's own format, in the released layout, or as a mean of several."""
 
-import os
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,26 +9,31 @@ import torch
 from torch import Tensor
 
 from stereosr_models.checkpoints import own_format
-from stereosr_models.files import atomic_write
+from stereosr_models.files import PathLike, atomic_write
 from stereosr_models.networks import StereoNetwork
+from stereosr_models.networks.gated import PUBLISHED_POOL_BOX
 
 _RELEASED_WRAPPERS = {"gated": "params", "swinfsr": "state_dict"}
 
 
 def save(
-    model: StereoNetwork, path: str | os.PathLike[str], training: tuple[dict[str, Any], dict[str, Tensor]] | None = None
+    model: StereoNetwork, path: PathLike, training: tuple[dict[str, Any], dict[str, Tensor]] | None = None
 ) -> None:
     """Writes a safetensors file that carries its architecture. `training` is a run's (facts, tensors)."""
-    weights = {key: value for key, value in model.state_dict().items() if not key.endswith(model.derived_keys)}
+    weights = model.without_derived(model.state_dict())
     data = own_format.encode(own_format.Contents(weights, model.architecture, *(training or ({}, {}))))
     with atomic_write(Path(path)) as file:
         file.write(data)
 
 
-def save_released(model: StereoNetwork, path: str | os.PathLike[str]) -> None:
+def save_released(model: StereoNetwork, path: PathLike) -> None:
     """Writes a PyTorch file that the authors' own code loads."""
     if model.architecture.get("textbook"):
         raise ValueError("textbook weights would give wrong pictures in the released SwinFSR code")
+    if (box := model.architecture.get("pool_box", list(PUBLISHED_POOL_BOX))) != list(PUBLISHED_POOL_BOX):
+        warnings.warn(
+            f"the released layout has no place for the pooling box: load it with pool_box={box}", stacklevel=2
+        )
     state = {key: value.detach().cpu().clone() for key, value in model.state_dict().items()}
     with atomic_write(Path(path)) as file:
         torch.save({_RELEASED_WRAPPERS[model.family]: state}, file)

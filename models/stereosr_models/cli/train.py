@@ -11,6 +11,10 @@ def size(text: str) -> tuple[int, int]:
     return height, width
 
 
+def box(text: str) -> tuple[int, int] | None:
+    return None if text == "none" else size(text)
+
+
 def add_arguments(parser: ArgumentParser) -> None:
     parser.argument_default = SUPPRESS
     add = parser.add_argument
@@ -43,7 +47,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--mixing", choices=["pool", "lka", "both"])
     add("--feed-forward", choices=["simple", "irffn"])
     add("--cross-view", choices=["cvim", "scam", "rcam", "none"])
-    add("--pool-box", type=size, metavar="HxW", help="default: one and a half patches")
+    add("--cross-view-blocks", type=int, nargs="+", metavar="INDEX", help="default: after every block")
+    add("--pool-box", type=box, metavar="HxW", help="or none, for the whole picture (default: 1.5 patches)")
     add("--window", type=size, metavar="HxW")
     add("--textbook", action="store_true", help="SwinFSR with Swin's own roll, bias index and centring")
 

@@ -1,7 +1,7 @@
 """Finds the scenes of a dataset in any of the usual layouts, and reads them."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -65,11 +65,11 @@ def _views(root: Path, scale: int) -> Iterator[tuple[tuple[naming.Scene, bool], 
                 )
 
 
-def find_scenes(root: Path, scale: int) -> list[Scene]:
+def find_scenes(root: Path, scale: int, wanted: Callable[[Path], bool] = lambda path: True) -> list[Scene]:
     """Every scene under a folder, by name. Half a scene is an error: a score over fewer scenes would mislead."""
     if _LOW.fullmatch(root.resolve().name):
         raise ValueError(f"{root} holds low-resolution pictures only; give the folder above it")
-    pairs, complaints = naming.pair_up(_views(root, scale))
+    pairs, complaints = naming.pair_up(view for view in _views(root, scale) if wanted(view[2]))
     complaints += [
         f"{pair[0]} has no high-resolution picture" for (s, low), pair in pairs.items() if (s, False) not in pairs
     ]

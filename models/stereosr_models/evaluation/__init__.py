@@ -1,6 +1,5 @@
 """Scores networks on datasets exactly as the papers do: the plain network on whole pictures."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,6 +14,7 @@ from stereosr_models.data.scenes import Scene, find_scenes
 from stereosr_models.ensemble import Enlarge, Ensemble, Weights
 from stereosr_models.evaluation.comparison import Panel, hardest_crops
 from stereosr_models.evaluation.scores import METRICS, Scores, mean_scores, psnr, score_pair
+from stereosr_models.files import PathLike
 from stereosr_models.progress import progress_bar
 from stereosr_models.upscaling.upscaler import store_levels, to_unit
 
@@ -62,7 +62,7 @@ class Evaluation:
 
 
 def evaluate(
-    dataset: str | os.PathLike[str],
+    dataset: PathLike,
     weights: Weights | Sequence[Weights] = "cvhssr-t",
     *,
     scale: int | None = None,

@@ -7,10 +7,11 @@ import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any, cast
 
 import imagecodecs
 import numpy as np
-from PIL import ExifTags, Image, ImageCms, ImageOps, JpegImagePlugin, PngImagePlugin
+from PIL import ExifTags, Image, ImageCms, JpegImagePlugin, PngImagePlugin
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".avif", ".gif", ".ppm", ".pgm", ".pnm")
 MAX_PIXELS, MAX_WIDTH = 1 << 24, 8192
@@ -18,6 +19,8 @@ MAX_PIXELS, MAX_WIDTH = 1 << 24, 8192
 
 _JPEG_SIDE = 65500
 _PNG_HEADER_BYTES = 33
+_TURNS = {2: (0, (1,)), 3: (0, (0, 1)), 4: (0, (0,)), 5: (1, ()), 6: (1, (1,)), 7: (1, (0, 1)), 8: (1, (0,))}
+"""By EXIF orientation: the axis that becomes the first, and then the axes to reverse."""
 _MP_ENTRIES, _MP_DISPARITY, _MP_REPRESENTATIVE = 0xB002, 0x020002, 1 << 29
 
 
@@ -74,7 +77,7 @@ def _opened(path: Path) -> Iterator[Image.Image]:
                 yield image
         except Image.UnidentifiedImageError as error:
             raise ValueError(f"{path} is not a picture in a known format") from error
-        except (OSError, SyntaxError, ValueError, RuntimeError, EOFError, Image.DecompressionBombError) as error:
+        except Exception as error:  # Damaged files make decoders raise all kinds.
             raise ValueError(f"cannot read {path}: {error}") from error
 
 
@@ -104,31 +107,40 @@ def _decode(image: Image.Image, path: Path, grid: tuple[int, int]) -> Picture:
     check_size(min(image.size), max(image.size), grid)
     deep = image.mode in ("RGB", "RGBA") and image.format in ("PNG", "TIFF") and _bits(image) > 8
     profile = image.info.get("icc_profile") or None
-    picture = (
-        Picture(_deep_levels(image, path), profile) if deep else _from_pillow(ImageOps.exif_transpose(image), profile)
-    )
-    check_size(picture.levels.shape[1], picture.levels.shape[0], grid)
-    return picture
+    if image.format == "PPM" and image.mode == "RGB" and _bits(image) > 8:
+        raise ValueError("a 16-bit PPM would lose half its bits; save it as a PNG or TIFF")
+    picture = Picture(_deep_levels(image, path), profile) if deep else _from_pillow(image, profile)
+    # Asked after decoding, in which Pillow turns a TIFF itself. `exif_transpose` would fail on any mistyped tag.
+    first, reversed_axes = _turn(image)
+    levels = np.flip(picture.levels.swapaxes(0, first), reversed_axes)
+    check_size(levels.shape[1], levels.shape[0], grid)
+    return picture.with_levels(np.ascontiguousarray(levels))
+
+
+def _turn(image: Image.Image) -> tuple[int, tuple[int, ...]]:
+    return _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1), (0, ()))
+
+
+def read_size(path: Path) -> tuple[int, int]:
+    """(height, width) as a viewer shows it, from the header alone."""
+    with _opened(path) as image:
+        return image.size if "exif" in image.info and _turn(image)[0] else image.size[::-1]
 
 
 def _bits(image: Image.Image) -> int:
     if image.format == "TIFF":
         return int(np.max(image.getexif().get(ExifTags.Base.BitsPerSample, 8)))
-    return 16 if any(";16" in str(tile.args) for tile in getattr(image, "tile", ())) else 8
+    arguments = cast(Any, image).tile[0].args
+    if image.format == "PPM":
+        return arguments[-1].bit_length() if isinstance(arguments[-1], int) else 8
+    return 16 if ";16" in str(arguments) else 8
 
 
 def _deep_levels(image: Image.Image, path: Path) -> np.ndarray:
     """Pillow would keep only the upper 8 bits of 16-bit colour."""
-    exif = image.getexif()
-    orientation, planar = exif.get(ExifTags.Base.Orientation, 1), exif.get(ExifTags.Base.PlanarConfiguration) == 2
     levels = (imagecodecs.png_decode if image.format == "PNG" else imagecodecs.tiff_decode)(path.read_bytes())
-
-    def turned(plane: np.ndarray) -> np.ndarray:
-        channel = Image.fromarray(plane)
-        channel.getexif()[ExifTags.Base.Orientation] = orientation
-        return np.asarray(ImageOps.exif_transpose(channel))
-
-    return np.stack([turned(plane) for plane in (levels if planar else np.moveaxis(levels, 2, 0))], 2)
+    planar = image.format == "TIFF" and image.getexif().get(ExifTags.Base.PlanarConfiguration) == 2
+    return np.moveaxis(levels, 0, 2) if planar else levels
 
 
 def _from_pillow(image: Image.Image, profile: bytes | None) -> Picture:
@@ -142,7 +154,8 @@ def _from_pillow(image: Image.Image, profile: bytes | None) -> Picture:
     if image.mode in ("CMYK", "LAB"):
         if profile and image.mode == "CMYK":
             srgb = ImageCms.createProfile("sRGB")
-            image = ImageCms.profileToProfile(image, io.BytesIO(profile), srgb, outputMode="RGB") or image
+            with contextlib.suppress(ImageCms.PyCMSError):  # Some programs leave an RGB profile on a CMYK picture.
+                image = ImageCms.profileToProfile(image, io.BytesIO(profile), srgb, outputMode="RGB") or image
         profile = None
     mode = ("L" if image.mode in ("1", "L", "LA") else "RGB") + "A" * image.has_transparency_data
     return Picture(np.atleast_3d(np.asarray(image.convert(mode))), profile)

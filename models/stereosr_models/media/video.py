@@ -1,6 +1,7 @@
 """Video, one frame at a time, with its timing and sound kept. Needs PyAV."""
 
 import contextlib
+import functools
 import importlib
 import itertools
 from collections.abc import Callable, Iterator, Sequence
@@ -15,7 +16,7 @@ from stereosr_models.media.pictures import Picture, check_size
 
 SUFFIXES = (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mts", ".m2ts", ".mpg", ".wmv")
 _KEPT_SUFFIXES = {".mp4": "mp4", ".m4v": "mp4", ".mov": "mov", ".mkv": "matroska", ".webm": "webm"}
-_BT709, _LIMITED_RANGE = 1, 1
+_BT709, _UNTAGGED, _LIMITED_RANGE = 1, 2, 1
 
 
 def _av() -> Any:
@@ -26,7 +27,7 @@ def _av() -> Any:
 
 
 def output_suffix(source: Path) -> str:
-    """Older containers cannot hold H.264 with free timing, and Matroska holds any sound."""
+    """Older containers cannot hold H.264 with free timing."""
     return source.suffix.lower() if source.suffix.lower() in _KEPT_SUFFIXES else ".mkv"
 
 
@@ -51,11 +52,36 @@ def _exact() -> Any:
 
 def _as_picture(frame: Any) -> Picture:
     deep = max(component.bits for component in frame.format.components) > 8
-    return Picture(
-        np.rot90(
-            frame.to_ndarray(format="rgb48le" if deep else "rgb24", interpolation=_exact()), round(frame.rotation / 90)
-        )
-    )
+    # Players take untagged HD for BT.709, and FFmpeg's converter would take it for BT.601.
+    matrix = "ITU709" if frame.colorspace == _UNTAGGED and (frame.width >= 1280 or frame.height > 576) else None
+    levels = frame.to_ndarray(format="rgb48le" if deep else "rgb24", src_colorspace=matrix, interpolation=_exact())
+    return Picture(np.rot90(levels, round(frame.rotation / 90)))
+
+
+class _Sound:
+    """One track: copied, or made FLAC where the container cannot hold its codec."""
+
+    def __init__(self, container: Any, track: Any) -> None:
+        self.copied = track.codec_context.codec.canonical_name in container.supported_codecs
+        if self.copied:
+            self.stream = container.add_stream_from_template(track, opaque=True)
+        else:
+            self.stream = container.add_stream("flac", rate=track.rate, layout=f"{track.channels}c")
+            self.stream.format = "s16" if track.format.bits <= 16 else "s32"
+        self.stream.metadata.update(track.metadata)
+
+    def convert(self, packet: Any, frames: Callable[[], list[Any]]) -> list[Any]:
+        if not self.copied:
+            return [encoded for frame in frames() for encoded in self.stream.encode(frame)]
+        if packet.dts is None:  # The empty packet that ends a track.
+            return []
+        copy = _av().Packet(bytes(packet))
+        copy.pts, copy.dts, copy.duration, copy.time_base = packet.pts, packet.dts, packet.duration, packet.time_base
+        copy.is_keyframe, copy.stream = packet.is_keyframe, self.stream
+        return [copy]
+
+    def finish(self) -> list[Any]:
+        return [] if self.copied else self.stream.encode(None)
 
 
 class _Writer:
@@ -68,22 +94,16 @@ class _Writer:
         )
         self.stream = container.add_stream(codec, rate=self.source.guessed_rate, options=options)
         self.stream.time_base = self.stream.codec_context.time_base = self.source.time_base
-        self.sound = {
-            track.index: container.add_stream_from_template(track, opaque=True) for track in source.streams.audio
-        }
-        for track in source.streams.audio:
-            self.sound[track.index].metadata.update(track.metadata)
+        self.sound = {track.index: _Sound(container, track) for track in source.streams.audio}
         self._early_sound: list[Any] | None = []
         self._durations: dict[int, int] = {}
 
-    def copy_sound(self, packet: Any) -> None:
-        copy = _av().Packet(bytes(packet))
-        copy.pts, copy.dts, copy.duration, copy.time_base = packet.pts, packet.dts, packet.duration, packet.time_base
-        copy.is_keyframe, copy.stream = packet.is_keyframe, self.sound[packet.stream_index]
+    def add_sound(self, packet: Any, frames: Callable[[], list[Any]]) -> None:
+        packets = self.sound[packet.stream.index].convert(packet, frames)
         if self._early_sound is None:
-            self.container.mux(copy)
+            self.container.mux(packets)
         else:  # The header cannot be written until a first frame gives the size.
-            self._early_sound.append(copy)
+            self._early_sound += packets
 
     def write(self, picture: Picture, source: Any, pts: int) -> None:
         deep = picture.levels.dtype == np.uint16
@@ -115,6 +135,8 @@ class _Writer:
 
     def finish(self) -> None:
         self._mux(None)
+        for track in self.sound.values():
+            self.container.mux(track.finish())
 
 
 def _frames(container: Any, grid: tuple[int, int], on_sound: Callable[[Any], None] | None = None) -> Iterator[Any]:
@@ -123,10 +145,16 @@ def _frames(container: Any, grid: tuple[int, int], on_sound: Callable[[Any], Non
     stream = container.streams.video[0]
     check_size(min(stream.width, stream.height), max(stream.width, stream.height), grid)
     for packet in container.demux(stream, *(container.streams.audio if on_sound else ())):
-        if packet.stream_index == stream.index:
+        if packet.stream.index == stream.index:
             yield from packet.decode()
-        elif on_sound and packet.dts is not None:
+        elif on_sound:
             on_sound(packet)
+
+
+def _count_frames(path: Path) -> int:
+    with _open(path) as container:
+        packets = container.demux(container.streams.video[:1]) if container.streams.video else ()
+        return sum(bool(packet.size) and not packet.is_discard for packet in packets)
 
 
 def transform(
@@ -147,6 +175,8 @@ def transform(
             first, *others = (stack.enter_context(_open(path)) for path in sources)
             if not first.streams.video:
                 raise ValueError("it holds no video")
+            if others and len(set(counts := [_count_frames(path) for path in sources])) > 1:
+                raise ValueError(f"the two videos differ in length: {counts[0]} and {counts[1]} frames")
             writers = []
             for target in targets:
                 partial = stack.enter_context(atomic_path(target))
@@ -155,8 +185,9 @@ def transform(
                 writers.append(_Writer(container, first))
 
             def on_sound(packet: Any) -> None:
+                frames = functools.cache(packet.decode)  # A decoder must see each packet only once.
                 for writer in writers:
-                    writer.copy_sound(packet)
+                    writer.add_sound(packet, frames)
 
             stream, pts = first.streams.video[0], None
             timelines = [_frames(first, grid, on_sound), *(_frames(other, grid) for other in others)]
@@ -172,7 +203,9 @@ def transform(
                     if pts is None
                     else pts + round(1 / stream.guessed_rate / stream.time_base)
                 )
-                for writer, picture in zip(writers, change([_as_picture(frame) for frame in frames]), strict=True):
+                given = [_as_picture(frame) for frame in frames]
+                check_size(given[0].levels.shape[1], given[0].levels.shape[0], grid)
+                for writer, picture in zip(writers, change(given), strict=True):
                     writer.write(picture, frames[0], pts)
                 on_frame(stream.frames)
             if pts is None:

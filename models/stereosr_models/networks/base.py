@@ -65,6 +65,10 @@ class StereoNetwork(nn.Module):
         """Whether training draws random numbers for each image, and not once for a batch."""
         return False
 
+    @classmethod
+    def without_derived(cls, state: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        return {key: tensor for key, tensor in state.items() if not key.endswith(cls.derived_keys)}
+
     def digest(self) -> str:
         """A hash of the architecture and the weights."""
         digest = hashlib.sha256(json.dumps(self.architecture, sort_keys=True).encode())

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 import stereosr_kernels as sk
 from stereosr_kernels.nn.layers import without_autocast
+from stereosr_kernels.runtime.checks import check_choice
 from stereosr_models.networks.base import Architecture, StereoNetwork, check_count, check_sides
 from stereosr_models.networks.stochastic_depth import StochasticDepth
 from stereosr_models.networks.tail import shuffle_onto_bilinear
@@ -52,8 +53,7 @@ class GatedNetwork(StereoNetwork):
         check_count("width", width)
         check_count("depth", depth)
         cross_view = "none" if cross_view is None else cross_view
-        if cross_view not in CROSS_VIEWS:
-            raise ValueError(f"cross_view must be one of {', '.join(CROSS_VIEWS)}, not {cross_view!r}")
+        check_choice("cross_view", cross_view, CROSS_VIEWS)
         crossed = range(depth) if cross_view_blocks is None else cross_view_blocks
         if not set(crossed) <= set(range(depth)):
             raise ValueError(f"cross_view_blocks must be indices from 0 to {depth - 1}, not {cross_view_blocks!r}")

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 import stereosr_kernels as sk
 from stereosr_kernels.nn.layers import unused, without_autocast
+from stereosr_kernels.runtime.checks import check_choice
 from stereosr_models.networks.base import Architecture, StereoNetwork, check_count, check_sides
 
 RGB_MEAN = (0.4488, 0.4371, 0.4040)
@@ -61,8 +62,7 @@ class SwinFSR(StereoNetwork):
         if scale & (scale - 1):
             raise ValueError(f"SwinFSR's scale must be a power of two, not {scale}")
         cross_view = "none" if cross_view is None else cross_view
-        if cross_view not in CROSS_VIEWS:
-            raise ValueError(f"cross_view must be one of {', '.join(CROSS_VIEWS)}, not {cross_view!r}")
+        check_choice("cross_view", cross_view, CROSS_VIEWS)
         self.window = check_sides("window", window)
         self._structure = {
             **{"depth": depth, "width": width, "layers": layers, "heads": heads, "mlp_ratio": mlp_ratio},

@@ -13,6 +13,7 @@ import torch
 from stereosr_models import devices
 from stereosr_models.checkpoints.own_format import Contents
 from stereosr_models.checkpoints.writing import save
+from stereosr_models.files import PathLike
 from stereosr_models.networks.base import check_count
 from stereosr_models.training import preparation, processes
 from stereosr_models.training.learner import Learner
@@ -20,7 +21,6 @@ from stereosr_models.training.monitor import Monitor
 from stereosr_models.training.patches import Patches
 from stereosr_models.training.run_folder import RunFolder
 
-PathLike = str | os.PathLike[str]
 _MOST_UNSAVED_SECONDS = 600
 
 
@@ -61,6 +61,9 @@ def train(
         scenes, held_out = preparation.split_scenes(
             Path(dataset), Path(validation) if validation else None, network.scale
         )
+        scenes = preparation.large_enough(scenes, network.scale, recipe.patch)
+        for scene in held_out if group.leads else ():
+            scene.read(network.scale)  # A fault must show now, not at the first validation.
         origin = {"dataset": preparation.fingerprint(scenes), "start": None if start is None else network.digest()[:12]}
         folder = RunFolder(Path(out), network.architecture | dataclasses.asdict(recipe) | origin)
         # Only the leader needs to see the folder.
@@ -74,14 +77,16 @@ def train(
             learner.restore(resumed.training, resumed.training_tensors)
         patches = Patches(scenes, network.scale, recipe, group.share(recipe.batch))
         if learner.step < recipe.steps:
-            patches.decode(_physical_memory() // (3 * group.local_size) if cache is None else int(cache * (1 << 30)))
+            patches.decode(_usable_memory() // (3 * group.local_size) if cache is None else int(cache * (1 << 30)))
         monitor = stack.enter_context(contextlib.closing(Monitor(folder, learner, held_out))) if group.leads else None
         _run(learner, patches, folder, monitor, workers, save_every, validate_every)
     return folder.model
 
 
-def _physical_memory() -> int:
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+def _usable_memory() -> int:
+    """The machine's, or a container's if that is less."""
+    limits = [path.read_text().strip() for path in Path("/sys/fs/cgroup").glob("memory.max")]
+    return min([os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), *map(int, filter(str.isdigit, limits))])
 
 
 def _run(

@@ -1,6 +1,7 @@
 """Random patches, cropped on the fly. Each is a function of the seed and its number, so a step is a data position."""
 
 import os
+import signal
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
@@ -16,7 +17,7 @@ from stereosr_models.training.settings import Recipe
 Batch = tuple[Tensor, Tensor]
 """Low- and high-resolution patches, each 2 x N x H x W x 3 uint8, the left views first."""
 
-_MOST_WORKERS = 8
+_MOST_WORKERS, _SECONDS_OF_GRACE = 8, 120
 
 
 def augment(patches: np.ndarray, upside_down: bool, mirrored: bool, channels: Sequence[int]) -> np.ndarray:
@@ -93,7 +94,8 @@ class Patches(Dataset[Batch | str]):
             num_workers=workers,
             pin_memory=pinned,
             generator=generator,
-            worker_init_fn=_leave_process_group,
+            worker_init_fn=_outlive_stop_requests,
+            multiprocessing_context="fork" if workers else None,  # Any other way copies the decoded scenes.
         )
         for batch in loader:
             if isinstance(batch, str):
@@ -101,6 +103,7 @@ class Patches(Dataset[Batch | str]):
             yield batch[0].to(device, non_blocking=True), batch[1].to(device, non_blocking=True)
 
 
-def _leave_process_group(worker: int) -> None:
-    """Ctrl-C and schedulers signal a whole process group, and the trainer must outlive that to save."""
+def _outlive_stop_requests(worker: int) -> None:
+    """Ctrl-C signals a whole process group and a scheduler every process, but the trainer needs a batch to save."""
     os.setpgid(0, 0)
+    signal.signal(signal.SIGTERM, lambda *_: signal.alarm(_SECONDS_OF_GRACE))

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 
+from stereosr_kernels.runtime.checks import check_choice
 from stereosr_models.networks import PRESETS, Architecture
 from stereosr_models.networks.base import check_count, check_sides
 
@@ -29,9 +30,8 @@ class Recipe:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        for name, choices in (("loss", LOSSES), ("optimiser", OPTIMISERS)):
-            if getattr(self, name) not in choices:
-                raise ValueError(f"{name} must be one of {', '.join(choices)}, not {getattr(self, name)!r}")
+        check_choice("loss", self.loss, LOSSES)
+        check_choice("optimiser", self.optimiser, OPTIMISERS)
         check_count("batch", self.batch)
         check_count("steps", self.steps)
         check_sides("patch", self.patch)

@@ -10,10 +10,11 @@ from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
 
+from stereosr_kernels.runtime.checks import check_choice
 from stereosr_models import bundled
 from stereosr_models.checkpoints import published
 from stereosr_models.ensemble import Ensemble, Weights
-from stereosr_models.files import Inputs, atomic_write, describe_error
+from stereosr_models.files import Inputs, PathLike, atomic_write, describe_error
 from stereosr_models.media import pictures, video
 from stereosr_models.media.forms import FORMS, LAYOUTS, Pair
 from stereosr_models.media.pictures import Picture
@@ -21,7 +22,7 @@ from stereosr_models.progress import progress_bar
 from stereosr_models.upscaling.jobs import Job, Planner
 from stereosr_models.upscaling.upscaler import Upscaler
 
-PathLike = str | os.PathLike[str]
+_STAMP = "stereosr "
 
 
 @dataclass
@@ -67,11 +68,14 @@ def upscale(
     the end. A result that was already made from the same input and settings is not made again.
     """
     for name, value, choices in (("layout", layout, LAYOUTS), ("form", form, tuple(FORMS))):
-        if value is not None and value not in choices:
-            raise ValueError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
+        if value is not None:
+            check_choice(name, value, choices)
     planned = list(Planner(Path(output), layout, form).plan(Path(left), None if right is None else Path(right)))
     if not planned:
         raise ValueError(f"{left} holds no pictures or videos")
+    folder = next(path for path in (Path(output).absolute(), *Path(output).absolute().parents) if path.exists())
+    if not os.access(folder, os.W_OK):
+        raise ValueError(f"cannot write to {folder}")
     upscaler = Upscaler(
         Ensemble(_usual_weights(scale) if weights is None else weights, scale, flips, device, precision),
         repair,
@@ -82,7 +86,7 @@ def upscale(
     for job in progress_bar(planned, unit="pair"):
         try:
             outcomes.append(Outcome(error=job) if isinstance(job, str) else batch.run(job))
-        except (ValueError, OSError, MemoryError, RuntimeError) as error:
+        except Exception as error:  # One pair must not stop the others.
             outcomes.append(Outcome(error=describe_error(error)))
         on_outcome(outcomes[-1])
     if any(outcome.error for outcome in outcomes):
@@ -118,15 +122,18 @@ class _Batch:
         self.claimed: dict[str, Path] = {}
 
     def run(self, job: Job) -> Outcome:
+        stamp, media = self._stamp(job), video if job.is_video else pictures
+        comments = {target: media.read_comment(target) for target in job.targets if target.is_file()}
         for target in job.targets:
             self.inputs.check_output(target)
-            if (first := self.claimed.setdefault(str(target).casefold(), job.sources[0])) != job.sources[0]:
+            if (first := self.claimed.get(str(target).casefold(), job.sources[0])) != job.sources[0]:
                 raise ValueError(f"{job.sources[0]} and {first} would both be written to {target}")
-        stamp, media = self._stamp(job), video if job.is_video else pictures
-        if all(target.is_file() and media.read_comment(target) == stamp for target in job.targets):
-            return Outcome(job.targets, already_done=True)
-        remarks = self._video(job, stamp) if job.is_video else self._pictures(job, stamp)
-        return Outcome(job.targets, [f"{job.sources[0]}: {remark}" for remark in remarks])
+            if not (comments.get(target, _STAMP) or "").startswith(_STAMP):
+                raise ValueError(f"{target} exists and is not an earlier result; move it, or choose another output")
+        done = all(comments.get(target) == stamp for target in job.targets)
+        remarks = [] if done else self._video(job, stamp) if job.is_video else self._pictures(job, stamp)
+        self.claimed |= {str(target).casefold(): job.sources[0] for target in job.targets}
+        return Outcome(job.targets, [f"{job.sources[0]}: {remark}" for remark in remarks], already_done=done)
 
     def _stamp(self, job: Job) -> str:
         """Written into each result, so that a later run can tell whether it would make the same."""
@@ -134,7 +141,7 @@ class _Batch:
         for source in job.sources:
             with source.open("rb") as file:
                 digest.update(hashlib.file_digest(file, "sha256").digest())
-        return f"stereosr {digest.hexdigest()[:32]}"
+        return f"{_STAMP}{digest.hexdigest()[:32]}"
 
     def _enlarge(
         self, job: Job, given: Sequence[Picture], *on_strip: Callable[[int], None]

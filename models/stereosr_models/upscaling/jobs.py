@@ -49,8 +49,12 @@ class Planner(NamedTuple):
             yield from self._two_folders(left, right)
 
     def _folder(self, root: Path) -> Iterator[Job | str]:
-        views = []
-        for path in naming.list_files(root, _SUFFIXES, self.output):
+        views, paths = [], naming.list_files(root, _SUFFIXES, self.output)
+        # Stereo cameras store a flat JPEG beside each MPO.
+        shots = {path.with_suffix("") for path in paths if path.suffix.lower() == ".mpo"}
+        for path in paths:
+            if path.suffix.lower() in (".jpg", ".jpeg") and path.with_suffix("") in shots:
+                continue
             relative, whole = path.relative_to(root), self.layout or path.suffix.lower() in _FORM_OF_SUFFIX
             if not whole and (named := naming.identify(relative)):
                 views.append(((named[0], _is_video(path)), named[1], path))
