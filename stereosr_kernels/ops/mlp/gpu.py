@@ -97,6 +97,8 @@ def norm_mlp(out: Tensor, a: NormMlp) -> None:
     # Wide float32 pixels overflow the registers, so their norm's statistics are streamed.
     moments = products(channels, a.x.dtype, True)
     pixels, step = (128, 32) if plan.resident else (64, 16)
+    if channels > 128 and a.residual is None:
+        step = 16  # At 32, Triton 3.6 spills this variant on sm_80.
     view_pixels = pixel_count(out) // views
     view_tiles = ceil_div(view_pixels, pixels)
     launch(
