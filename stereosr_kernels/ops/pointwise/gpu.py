@@ -106,7 +106,7 @@ def _project(
 def _register_budget(source: Source, tensor_cores: bool, looping: bool, slab: int) -> int | None:
     """For the forms that ptxas would squeeze until they spill."""
     if not tensor_cores:
-        return 255 if source.norm is not None or source.gain is not None else None
+        return 255 if source.norm is not None or source.gain is not None or source.x.shape[1] % 16 else None
     scaled = source.channel_gain is not None and slab <= 64
     return 128 if scaled or (looping and source.norm is None) else None
 

@@ -93,6 +93,8 @@ def weight_gradients(grad: Tensor, a: Pointwise) -> tuple[Tensor, Tensor]:
     part_tiles = min(view_tiles, max(_LEAST_PART // pixels, tiles_per_program(view_tiles, views * slabs)))
     parts = ceil_div(view_tiles, part_tiles)
     partial = new_floats(grad, views, parts, outputs * inputs + outputs)
+    # For the forms that ptxas would squeeze until they spill.
+    registers = (128 if plan.tensor_cores else 255) if a.pooled_gain is not None else 255 if inputs % 4 else None
     launch(
         _weight_gradients,
         views * parts * slabs,
@@ -102,7 +104,7 @@ def weight_gradients(grad: Tensor, a: Pointwise) -> tuple[Tensor, Tensor]:
         *(plan, outputs, pixels, *slab),
         warps=8,
         stages=3 if a.dtype != torch.float32 else 2,
-        registers=128 if plan.tensor_cores and a.pooled_gain is not None else None,
+        registers=registers,
     )
     return partial_sums.finish(partial, outputs, inputs)
 
