@@ -6,9 +6,9 @@ namespace stereosr::INSTRUCTION_SET {
 
 constexpr int kStencilTile = kRegisters == 32 ? 16 : 8;
 
-// Where a tile lies: its first pixel, and a vector of channels.
+// Where a tile lies: its first pixel, a vector of channels, and the filter's rows that fall inside the image.
 struct TilePlace {
-  Index image, y, x, channel;
+  Index image, y, x, channel, first_row, end_row;
 };
 
 template <bool Edge>
@@ -35,26 +35,25 @@ struct StencilTile {
   // Calls body<Taps>(first tap, inputs) for runs of taps that together cover the filter's rows inside the image.
   template <class Body>
   INLINED void for_tap_runs(const auto* map, Body body) const {
-    const Index columns = stencil.columns, dilation = stencil.dilation;
-    for (Index row = 0; row < stencil.rows; row++) {
-      const Index y = place.y + (row - stencil.rows / 2) * dilation;
-      if (y < 0 || y >= job.height) continue;
-      for (Index column = 0; column < columns;) {
-        const auto run = [&]<int Taps>() INLINED {
-          body.template operator()<Taps>(row * columns + column,
-                                         cursor(map, y, place.x + (column - columns / 2) * dilation));
-          column += Taps;
-        };
-        const Index left = columns - column;
-        if (left >= 7) {
-          run.template operator()<7>();
-        } else if (left >= 5) {
-          run.template operator()<5>();
-        } else if (left >= 3) {
-          run.template operator()<3>();
-        } else {
-          run.template operator()<1>();
+    const Index columns = stencil.columns, dilation = stencil.dilation, down = dilation * job.width * job.channels;
+    const Index top = place.y + (place.first_row - stencil.rows / 2) * dilation, end = place.end_row * columns;
+    for (Index column = 0; column < columns;) {
+      const auto run = [&]<int Taps>() INLINED {
+        auto inputs = cursor(map, top, place.x + (column - columns / 2) * dilation);
+        for (Index tap = place.first_row * columns + column; tap < end; tap += columns, inputs.at += down) {
+          body.template operator()<Taps>(tap, inputs);
         }
+        column += Taps;
+      };
+      const Index left = columns - column;
+      if (left >= 7) {
+        run.template operator()<7>();
+      } else if (left >= 5) {
+        run.template operator()<5>();
+      } else if (left >= 3) {
+        run.template operator()<3>();
+      } else {
+        run.template operator()<1>();
       }
     }
   }
@@ -71,16 +70,18 @@ INLINE void for_stencil_tiles(const Job& job, const Stencil& stencil, Range rows
     // One sub-grid's rows after another, so that the rows which a filter shares stay in cache.
     for (Index phase = first; phase < min(first + dilation, end); phase++) {
       for (Index row = phase; row < end; row += dilation) {
-        const Index row_floats = job.width * job.channels;
+        const Index row_floats = job.width * job.channels, y = row - image * job.height, centre = stencil.rows / 2;
+        const Index first_row = max(centre - y / dilation, 0);
+        const Index end_row = min(centre + (job.height - 1 - y) / dilation + 1, stencil.rows);
         Lookahead ahead(ceil_div(job.width, span) * min(dilation, job.width) * ceil_div(job.channels, kLanes));
-        ahead.add(input, (row + (stencil.rows / 2 + 1) * dilation) * row_floats, row_floats);
+        ahead.add(input, (row + (centre + 1) * dilation) * row_floats, row_floats);
         ahead.add(aligned, (row + dilation) * row_floats, row_floats);
         for (Index start = 0; start < job.width; start += span) {
           for (Index x = start; x < min(start + dilation, job.width); x++) {
             const bool inside = x >= reach && x + span - dilation + reach < job.width;
             for (Index c = 0; c < job.channels; c += kLanes) {
               ahead.step();
-              const TilePlace place{image, row - image * job.height, x, c};
+              const TilePlace place{image, y, x, c, first_row, end_row};
               if (inside && c + kLanes <= job.channels) {
                 body(StencilTile<false>{job, stencil, place});
               } else {
@@ -95,7 +96,7 @@ INLINE void for_stencil_tiles(const Job& job, const Stencil& stencil, Range rows
 }
 
 template <bool Edge, class Element>
-[[gnu::noinline]] void convolve_tile(const StencilTile<Edge> tile, const Element* x, const float* taps, Element* out) {
+[[gnu::noinline]] void convolve_tile(const StencilTile<Edge>& tile, const Element* x, const float* taps, Element* out) {
   const Job& job = tile.job;
   const Index dilation = tile.stencil.dilation, step = dilation * job.channels;
   const Vec bias = load(taps + tile.stencil.rows * tile.stencil.columns * kLanes);
@@ -129,7 +130,7 @@ inline void depthwise(const Job& job, const Depthwise& a) {
 
 // `sums` has one padded row of channels for each tap, then one for the bias.
 template <bool Edge, class Element>
-[[gnu::noinline]] void correlate_tile(const StencilTile<Edge> tile, const Element* x, const Element* grad,
+[[gnu::noinline]] void correlate_tile(const StencilTile<Edge>& tile, const Element* x, const Element* grad,
                                       float* sums) {
   const Index stride = padded(tile.job.channels);
   sums += tile.place.channel;
