@@ -16,25 +16,33 @@ def cpu_module() -> ModuleType:
     return importlib.import_module("stereosr_kernels._cpu")
 
 
-def _address(name: str, tensor: Tensor, device: torch.device, dtypes: tuple[torch.dtype, ...]) -> int:
+def _address(
+    name: str, tensor: Tensor, device: torch.device, dtypes: tuple[torch.dtype, ...], marked: torch.dtype | None
+) -> int | tuple[int]:
     packed = tensor.is_contiguous(memory_format=torch.channels_last) or tensor.is_contiguous()
-    address = tensor.data_ptr()
-    if not (packed and address and tensor.dtype in dtypes and tensor.device == device):
+    address, dtype = tensor.data_ptr(), tensor.dtype
+    if not (packed and address and dtype in dtypes and tensor.device == device):
         raise ValueError(
-            f"a kernel cannot read {name}: {tensor.dtype} on {tensor.device}, "
+            f"a kernel cannot read {name}: {dtype} on {tensor.device}, "
             f"strides {tensor.stride()}, {tensor.untyped_storage().nbytes()} bytes of storage"
         )
-    return address
+    return (address,) if dtype is marked else address
 
 
-def addresses(arguments: dict[str, Any], device: torch.device, dtypes: tuple[torch.dtype, ...]) -> dict[str, Any]:
-    """The arguments with each tensor, alone or in a per-view list, checked and replaced by its address."""
+def addresses(
+    arguments: dict[str, Any], device: torch.device, dtypes: tuple[torch.dtype, ...], marked: torch.dtype | None = None
+) -> dict[str, Any]:
+    """The arguments with each tensor, alone or in a per-view list, checked and replaced by its address.
+
+    Those of the `marked` dtype come in a tuple, which only a field that knows that dtype accepts.
+    """
     converted = dict(arguments)
     for name, value in arguments.items():
         if type(value) is list:
-            converted[name] = [_address(name, tensor, device, dtypes) for tensor in value]
+            if value:
+                converted[name] = [_address(name, tensor, device, dtypes, marked) for tensor in value]
         elif isinstance(value, Tensor):
-            converted[name] = _address(name, value, device, dtypes)
+            converted[name] = _address(name, value, device, dtypes, marked)
     return converted
 
 
@@ -43,19 +51,12 @@ _CPU = torch.device("cpu")
 
 def launch_cpu(kernel: str, shape: tuple[int, ...], **arguments: Any) -> None:
     """Runs a CPU kernel over an input map of the given shape, on torch's threads."""
-    converted = addresses(arguments, _CPU, (torch.float32, torch.bfloat16))
-    for name, value in arguments.items():
-        # Only a map takes an address in a tuple, so nothing else can be read as the wrong type.
-        if isinstance(value, Tensor) and value.dtype == torch.bfloat16:
-            converted[name] = (converted[name],)
-        elif type(value) is list and any(parameter.dtype != torch.float32 for parameter in value):
-            raise ValueError(f"a CPU kernel cannot read {name}, which is not float32")
     getattr(cpu_module(), kernel)(
         instruction_set=instruction_set(),
         bfloat16=arguments.get("dtype") == torch.bfloat16,
         threads=torch.get_num_threads(),
         shape=shape,
-        **converted,
+        **addresses(arguments, _CPU, (torch.float32, torch.bfloat16), marked=torch.bfloat16),
     )
 
 

@@ -43,9 +43,8 @@ def on_arm(name):
         kernels, checked_address = _Kernels(server), native._address
 
         def note(name, tensor, *rest):
-            address = checked_address(name, tensor, *rest)
-            kernels.sizes[address] = max(tensor.nbytes, kernels.sizes.get(address, 0))
-            return address
+            kernels.sizes[tensor.data_ptr()] = max(tensor.nbytes, kernels.sizes.get(tensor.data_ptr(), 0))
+            return checked_address(name, tensor, *rest)
 
         with mock.patch.multiple(native, cpu_module=lambda: kernels, _address=note), sk.backend("simd128"):
             yield

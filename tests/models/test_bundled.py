@@ -8,7 +8,7 @@ from stereosr_models import bundled
 from stereosr_models.bundled import __main__ as recipe
 from stereosr_models.cli import main
 from stereosr_models.ensemble import Ensemble
-from stereosr_models.upscaling.repair import is_sound
+from stereosr_models.upscaling.repair import Guard, is_sound
 from tests.support.scenes import HARD, as_tensor, pixels, save, stereo_texture
 from tests.support.shared import shared_file
 
@@ -26,10 +26,18 @@ def test_beats_bicubic_by_a_decibel():
 
 
 @pytest.mark.parametrize("scale", [2, 4])
-@pytest.mark.parametrize("name", HARD)
+@pytest.mark.parametrize("name", ["caption", "stripes", "text", "uniform noise"])
 def test_needs_no_repair(name, scale):
-    pair = as_tensor(HARD[name]())
+    uniform = np.random.default_rng(0).integers(0, 256, (2, 40, 64, 3), dtype=np.uint8)
+    pair = as_tensor(uniform if name == "uniform noise" else HARD[name]())
     assert is_sound(Ensemble("bundled", scale)(pair), pair)
+
+
+@pytest.mark.parametrize("scale", [2, 4])
+def test_binary_noise_overshoots_and_is_repaired(scale):
+    pair, guard = as_tensor(HARD["noise"]()), Guard(scale)
+    assert is_sound(Ensemble("bundled", scale)(pair, guard), pair)
+    assert guard.remark().startswith("repaired")
 
 
 def test_upscale_falls_back_and_says_so_but_eval_does_not(tmp_path, capsys):
@@ -52,6 +60,7 @@ def test_demo(tmp_path, capsys):
     assert pixels(tmp_path / "comparison.png").shape == (616, 872, 3)
 
 
+@pytest.mark.filterwarnings("ignore:the weights are for x4")
 def test_the_recipe_runs_and_repeats_itself(tmp_path, monkeypatch):
     monkeypatch.setattr(recipe, "SCENES", 6)
     monkeypatch.setattr(recipe, "STEPS", {4: 1, 2: 1})

@@ -58,7 +58,7 @@ def test_attention_with_large_scores_keeps_its_gradients(device):
 
 def test_only_maps_may_be_narrow():
     x, vector = torch.zeros(1, 4, 1, 1), torch.zeros(4)
-    with pytest.raises(ValueError, match="not float32"):
+    with pytest.raises(RuntimeError, match="cast"):
         launch_cpu("layer_norm", x.shape, x=x, out=x, norm_weight=[vector.bfloat16()], norm_bias=[vector], eps=1.0)
     with pytest.raises(RuntimeError, match="cast"):
         launch_cpu("transpose", x.shape, x=x.bfloat16(), out=x, to_channels_last=True)
