@@ -125,3 +125,12 @@ def test_the_command(tmp_path, monkeypatch, capsys):
     assert pixels("crops.png").shape == (616, 872, 3)
     assert main(["eval", "set", "--weights", "w.pth", "--picture", "set/HR/0001_L.png"]) == 1
     assert "is an input" in capsys.readouterr().err
+
+
+def test_bfloat16_moves_psnr_by_under_a_hundredth_of_a_decibel():
+    golden = json.loads(shared_file("golden/scores-cvhssr-t-x4.json").read_text())
+    weights = shared_file("data/weights/CVHSSR_Tx4.pth")
+    found = sm.evaluate(shared_file("data/flickr1024/Validation"), weights, precision="bf16")
+    for name, scores in found.scenes.items():
+        assert scores["psnr"] == pytest.approx(golden[f"Validation/{name}"]["psnr"], abs=0.01)
+    assert len(found.scenes) == 2
