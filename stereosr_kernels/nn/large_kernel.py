@@ -11,7 +11,8 @@ def large_kernel_gain(attention: nn.Module, x: Tensor) -> Tensor:
 
 def large_kernel_attention(attention: nn.Module, x: Tensor) -> Tensor:
     x = layers.channels_last(x)
-    return large_kernel_gain(attention, x) * x
+    gain = large_kernel_gain(attention, x)
+    return gain * x if gain.requires_grad or gain.dtype != x.dtype else gain.mul_(x)
 
 
 class LargeKernelAttention(nn.Module):
