@@ -3,7 +3,8 @@
 import functools
 import inspect
 import itertools
-from dataclasses import dataclass
+from collections.abc import Hashable
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -15,6 +16,8 @@ from stereosr_kernels.fusion.pattern import Inputs, Pattern
 from stereosr_kernels.nn.layers import autocasting
 from stereosr_kernels.runtime.backends import reason_for_reference
 
+_MOST_FORMS = 64
+
 
 @dataclass(frozen=True)
 class Swap:
@@ -25,6 +28,11 @@ class Swap:
     layouts: Layouts | None
     outline: tuple[str, ...]
     """The class names of the layers that it bypasses."""
+    unprofitable: set[Hashable] = field(default_factory=set, compare=False)
+    """Forms of input that did not pay. Deciding again would cost a small block a twentieth of its time."""
+
+    def is_known_not_to_pay(self, x: Any) -> bool:
+        return not _is_traced() and type(x) is Tensor and _form(x) in self.unprofitable
 
     def positional(self, args: Inputs, kwargs: dict[str, Any]) -> Inputs | None:
         """The call's arguments in order, if they are exactly the checked ones."""
@@ -41,8 +49,9 @@ class Swap:
         exporting = torch.compiler.is_exporting() or torch.jit.is_tracing()
         if not exporting and reason_for_reference(x.device, x.dtype):
             return False
-        # A trace has to hold for every size.
-        if not (exporting or torch.compiler.is_compiling() or self.pattern.pays(module, *inputs)):
+        if not (_is_traced() or self.pattern.pays(module, *inputs)):
+            if len(self.unprofitable) < _MOST_FORMS:
+                self.unprofitable.add(_form(x))
             return False
         layers = bypassed(module, self.pattern.delegates(module))
         if _outline(layers) != self.outline or any(hindrance(layer) for layer in layers):
@@ -50,6 +59,15 @@ class Swap:
         if self.layouts is not None and self.layouts.after(x) is None:
             return False
         return autocasting(x) or all(p.dtype == x.dtype for p in itertools.islice(module.parameters(), 1))
+
+
+def _is_traced() -> bool:
+    """A trace has to hold for every size."""
+    return torch.compiler.is_compiling() or torch.jit.is_tracing()
+
+
+def _form(x: Tensor) -> Hashable:
+    return tuple(x.shape), x.stride(), x.is_cpu
 
 
 def _outline(layers: list[nn.Module]) -> tuple[str, ...]:
@@ -66,7 +84,7 @@ def _fused_class(original: Any) -> type[nn.Module]:
     @functools.wraps(original.forward)
     def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
         swap = self._swap
-        inputs = swap.positional(args, kwargs)
+        inputs = None if args and swap.is_known_not_to_pay(args[0]) else swap.positional(args, kwargs)
         if inputs is None or not swap.applies(self, inputs):
             return original.forward(self, *args, **kwargs)
         results = swap.pattern.forward(self, *inputs)
