@@ -63,7 +63,8 @@ def peak_flops(device: str, dtype: torch.dtype) -> float:
     products = [_through_torch]
     if device == "cpu" and dtype == torch.float32 and torch.backends.mkldnn.is_available():
         products.append(_through_onednn)  # torch's float32 BLAS reaches only half as much on AMD processors.
-    best = 0.0
+    # A processor with no half-precision products can still do them at the speed of float32.
+    best = peak_flops(device, torch.float32) if device == "cpu" and dtype != torch.float32 else 0.0
     for product in products:
         for side in (256, 512, 1024, 1536, 2048, 4096, 8192):
             step = product(*torch.randn(2, side, side, device=device).to(dtype))
