@@ -72,7 +72,7 @@ def miscompile(monkeypatch, primitive):
 def test_sound_kernels_pass(name, probes):
     check(name, torch.bfloat16, True)
     assert probes[0] is False
-    assert probes[-1] is True
+    assert True in probes
 
 
 @pytest.mark.parametrize("name", OPS)

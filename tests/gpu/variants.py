@@ -9,6 +9,7 @@ import stereosr_kernels as sk
 from benchmarks.emulation.cuda import recorded_cuda
 from benchmarks.emulation.fake_driver import compiled_for
 from stereosr_kernels.ops import epipolar, gate, pointwise
+from stereosr_kernels.runtime import self_check
 from stereosr_kernels.runtime.arguments import tensors_in
 from stereosr_kernels.runtime.precision import tf32
 
@@ -54,7 +55,14 @@ class Variant(NamedTuple):
     def launches(self, capability, size=(16, 30, 90)):
         """The Triton launches of a forward and a backward pass."""
         precision = tf32(self.precision == "tf32")
-        with sk.backend("gpu"), precision, recorded_cuda(), compiled_for(capability) as launches, FakeTensorMode():
+        with (
+            sk.backend("gpu"),
+            self_check.skipped(),
+            precision,
+            recorded_cuda(),
+            compiled_for(capability) as launches,
+            FakeTensorMode(),
+        ):
             op, arguments = self.call(*size)
             outputs = arguments.new_outputs()
             op.forward(arguments, outputs)
