@@ -105,10 +105,13 @@ def _project(
 
 def _register_budget(source: Source, tensor_cores: bool, looping: bool, slab: int) -> int | None:
     """For the forms that ptxas would squeeze until they spill."""
+    normalised, unaligned = source.norm is not None, source.x.shape[1] % 16 != 0
     if not tensor_cores:
-        return 255 if source.norm is not None or source.gain is not None or source.x.shape[1] % 16 else None
+        return 255 if normalised or unaligned or source.gain is not None else None
+    if looping and normalised and unaligned and source.x.element_size() == 2:
+        return 255
     scaled = source.channel_gain is not None and slab <= 64
-    return 128 if scaled or (looping and source.norm is None) else None
+    return 128 if scaled or (looping and not normalised) else None
 
 
 def _run(out: Tensor, source: Source, after: tuple[Pair, Pair, Tensor | None], a: Pointwise, back: bool) -> None:
