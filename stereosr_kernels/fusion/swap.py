@@ -15,6 +15,7 @@ from stereosr_kernels.fusion.layouts import Layouts, imitate
 from stereosr_kernels.fusion.pattern import Inputs, Pattern
 from stereosr_kernels.nn.layers import autocasting
 from stereosr_kernels.runtime.backends import reason_for_reference
+from stereosr_kernels.runtime.routing import is_exporting
 
 _MOST_FORMS = 64
 
@@ -46,7 +47,7 @@ class Swap:
         if not isinstance(x, Tensor) or not self.pattern.accepts(module, *inputs):
             return False
         # Under export the pattern runs as plain PyTorch that holds for every size, which released code often does not.
-        exporting = torch.compiler.is_exporting() or torch.jit.is_tracing()
+        exporting = is_exporting() or torch.jit.is_tracing()
         if not exporting and reason_for_reference(x.device, x.dtype):
             return False
         if not (_is_traced() or self.pattern.pays(module, *inputs)):

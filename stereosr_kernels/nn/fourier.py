@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from stereosr_kernels import ops
 from stereosr_kernels.nn import layers
+from stereosr_kernels.runtime.routing import is_exporting
 from stereosr_kernels.runtime.tensors import accumulation_dtype
 
 SLOPE = 0.2
@@ -38,7 +39,7 @@ def _filter_spectrum(branch: Any, x: Tensor) -> Tensor:
 
 def _rfft2(x: Tensor) -> list[Tensor]:
     """The real and the imaginary part. Exports avoid one-sided FFTs, for which ONNX infers wrong dynamic shapes."""
-    if not torch.compiler.is_exporting():
+    if not is_exporting():
         spectrum = torch.fft.rfft2(x, norm="ortho")
         return [spectrum.real, spectrum.imag]
     spectrum = torch.fft.fft2(torch.complex(x, torch.zeros_like(x)), norm="ortho")
@@ -46,7 +47,7 @@ def _rfft2(x: Tensor) -> list[Tensor]:
 
 
 def _inverse_rfft2(real: Tensor, imaginary: Tensor, width: int) -> Tensor:
-    if not torch.compiler.is_exporting():
+    if not is_exporting():
         return torch.fft.irfft2(torch.complex(real, imaginary), s=(real.shape[2], width), norm="ortho")
     # A column counts twice if it stands for its mirror image too.
     column = torch.arange(real.shape[3], device=real.device)

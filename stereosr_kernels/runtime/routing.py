@@ -12,10 +12,15 @@ from stereosr_kernels.runtime.arguments import Arguments
 _OPTION_TYPES = (type(None), int, float, str, torch.dtype)
 
 
+def is_exporting() -> bool:
+    """In torch 2.11, `torch.compiler.is_exporting()` is true under `torch.compile` too."""
+    return torch.compiler._is_exporting_flag
+
+
 def needs_plain_torch() -> bool:
     """Exporters, function transforms and forward-mode derivatives cannot see into an opaque operator."""
     return (
-        torch.compiler.is_exporting()
+        is_exporting()
         or torch.jit.is_tracing()
         or torch._C._are_functorch_transforms_active()
         or forward_ad._current_level >= 0

@@ -77,3 +77,11 @@ def test_compiles_whole_and_once_for_all_sizes(training):
             torch.testing.assert_close(found, expected)
             leaves = [x, *model.parameters()]
             torch.testing.assert_close(*(torch.autograd.grad(y.square().mean(), leaves) for y in (found, expected)))
+
+
+def test_a_compiled_graph_holds_the_kernels_and_not_their_reference():
+    graphs = []
+    torch.compiler.reset()
+    compiled = torch.compile(sk.nn.LayerNorm2d(4), fullgraph=True, backend=lambda g, _: graphs.append(g) or g)
+    compiled(torch.randn(1, 4, 2, 3))
+    assert "stereosr.layer_norm" in graphs[0].code

@@ -8,7 +8,7 @@ from stereosr_kernels.runtime.tensors import PerView, new_map
 
 
 def check_norm(weight: PerView, bias: PerView, x: Tensor, views: int) -> None:
-    if bool(weight) != bool(bias):
+    if (not weight) != (not bias):
         raise ValueError("a layer norm needs both its weight and its bias")
     check_vector("the norm's weight", weight, x, views, x.shape[1])
     check_vector("the norm's bias", bias, x, views, x.shape[1])
