@@ -73,7 +73,7 @@ def _needs_widening(arguments: A) -> bool:
 
 def _for_kernels(arguments: A) -> A:
     """The CPU kernels take their parameters in float32."""
-    return packed(arguments if on_gpu(arguments.x) else convert(arguments, lambda x: x, Tensor.float))
+    return packed(arguments) if on_gpu(arguments.x) else convert(arguments, dense, lambda x: x.float().contiguous())
 
 
 def is_ready_for_cpu(arguments: A) -> bool:

@@ -72,12 +72,12 @@ def split(count: int, limit: int) -> tuple[int, int]:
     return block, padded(count % block) if count > block and count % block else 0
 
 
-def tiles_per_program(tiles: int, groups: int) -> int:
+def tiles_per_program(tiles: int, groups: int, least: int = 4) -> int:
     """How many of its group's tiles a program sums, to keep a card busy with few partial sums.
 
-    Never fewer than four, so that the self-check's small maps go round a pipelined loop too.
+    The default `least` is enough that the self-check's small maps go round a pipelined loop too.
     """
-    return min(tiles, max(4, ceil_div(tiles, ceil_div(2 * BUSY_PROGRAMS, groups))))
+    return min(tiles, max(least, ceil_div(tiles, ceil_div(2 * BUSY_PROGRAMS, groups))))
 
 
 @dataclass(frozen=True, repr=False)

@@ -2,11 +2,11 @@ import copy
 
 import pytest
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import stereosr_kernels as sk
 from stereosr_kernels.fusion import sizes
+from tests.support.calls import Calls
 
 
 @pytest.fixture(autouse=True)
@@ -16,23 +16,12 @@ def _any_size_pays(request, monkeypatch):
             monkeypatch.setattr(sizes, name, 0)
 
 
-class KernelCalls(TorchDispatchMode):
-    def __init__(self):
-        super().__init__()
-        self.names = []
-
-    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
-        if op.namespace == "stereosr":
-            self.names.append(op.__name__.split(".")[0])
-        return op(*args, **(kwargs or {}))
-
-
 @pytest.fixture
 def kernels_run_by():
     def run(model, *inputs, **keywords):
-        with KernelCalls() as calls:
+        with Calls() as calls:
             model(*inputs, **keywords)
-        return calls.names
+        return [op.__name__.split(".")[0] for op, _ in calls.ours]
 
     return run
 

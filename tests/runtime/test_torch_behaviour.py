@@ -2,11 +2,11 @@
 
 import pytest
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.checkpoint import checkpoint
 
 import stereosr_kernels as sk
+from tests.support.calls import Calls
 from tests.support.cases import every_op, small_case
 
 
@@ -25,17 +25,6 @@ def loss(results):
 def results_and_gradients(function, inputs):
     results = function(**inputs)
     return [*tree_leaves(results), *torch.autograd.grad(loss(results), tensors(inputs))]
-
-
-class Calls(TorchDispatchMode):
-    def __init__(self):
-        super().__init__()
-        self.ours = []
-
-    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
-        if op.namespace == "stereosr":
-            self.ours.append((op, args))
-        return op(*args, **(kwargs or {}))
 
 
 @every_op

@@ -45,9 +45,9 @@ def encode(contents: Contents) -> bytes:
 
 def decode(path: Path) -> Contents:
     """Any safetensors file. One that others wrote has weights only."""
-    tensors = safetensors.torch.load(path.read_bytes())
     with safetensors.safe_open(path, "pt") as file:
-        metadata = file.metadata() or {}
+        names, metadata = file.keys(), file.metadata() or {}
+        tensors = {name: file.get_tensor(name).clone() for name in names}  # Else they would map the file.
     if _KEY not in metadata:
         return Contents(tensors, None, {}, {})
     record = json.loads(metadata[_KEY])

@@ -140,8 +140,6 @@ class _Writer:
 
 
 def _frames(container: Any, grid: tuple[int, int], on_sound: Callable[[Any], None] | None = None) -> Iterator[Any]:
-    if not container.streams.video:
-        raise ValueError("it holds no video")
     stream = container.streams.video[0]
     check_size(min(stream.width, stream.height), max(stream.width, stream.height), grid)
     for packet in container.demux(stream, *(container.streams.audio if on_sound else ())):
@@ -153,8 +151,7 @@ def _frames(container: Any, grid: tuple[int, int], on_sound: Callable[[Any], Non
 
 def _count_frames(path: Path) -> int:
     with _open(path) as container:
-        packets = container.demux(container.streams.video[:1]) if container.streams.video else ()
-        return sum(bool(packet.size) and not packet.is_discard for packet in packets)
+        return sum(bool(packet.size) and not packet.is_discard for packet in container.demux(video=0))
 
 
 def transform(
@@ -173,7 +170,7 @@ def transform(
     try:
         with contextlib.ExitStack() as stack:
             first, *others = (stack.enter_context(_open(path)) for path in sources)
-            if not first.streams.video:
+            if not all(source.streams.video for source in (first, *others)):
                 raise ValueError("it holds no video")
             if others and len(set(counts := [_count_frames(path) for path in sources])) > 1:
                 raise ValueError(f"the two videos differ in length: {counts[0]} and {counts[1]} frames")
@@ -195,14 +192,10 @@ def transform(
                 if None in frames:
                     raise ValueError("the two videos differ in length")
                 # AVI gives no usable times for reordered frames.
-                usable = frames[0].pts is not None and first.format.name != "avi"
-                pts = (
-                    frames[0].pts
-                    if usable
-                    else 0
-                    if pts is None
-                    else pts + round(1 / stream.guessed_rate / stream.time_base)
-                )
+                if frames[0].pts is not None and first.format.name != "avi":
+                    pts = frames[0].pts
+                else:
+                    pts = 0 if pts is None else pts + round(1 / stream.guessed_rate / stream.time_base)
                 given = [_as_picture(frame) for frame in frames]
                 check_size(given[0].levels.shape[1], given[0].levels.shape[0], grid)
                 for writer, picture in zip(writers, change(given), strict=True):

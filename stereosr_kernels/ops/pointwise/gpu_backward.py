@@ -90,7 +90,7 @@ def weight_gradients(grad: Tensor, a: Pointwise) -> tuple[Tensor, Tensor]:
     slabs = ceil_div(outputs, slab[0]) * ceil_div(inputs, slab[1])
     view_pixels = pixel_count(grad) // views
     view_tiles = ceil_div(view_pixels, pixels)
-    part_tiles = min(view_tiles, max(_LEAST_PART // pixels, tiles_per_program(view_tiles, views * slabs)))
+    part_tiles = tiles_per_program(view_tiles, views * slabs, least=_LEAST_PART // pixels)
     parts = ceil_div(view_tiles, part_tiles)
     partial = new_floats(grad, views, parts, outputs * inputs + outputs)
     # For the forms that ptxas would squeeze until they spill.
