@@ -1,22 +1,13 @@
 // Epipolar attention. Each tile of scores is computed once and serves both directions: left pixels are its rows, right
-// pixels its columns. Each direction keeps its own running maximum, since the two can lie thousands apart.
+// pixels its columns. Each query keeps its own running maximum, since those can lie thousands apart. Where a tile's lie
+// close together they are all raised to the highest, and one exponential serves both directions too.
 #pragma once
 #include "functions.h"
-#include "operands.h"
-#include "parallel.h"
+#include "projection.h"
 
 namespace stereosr::INSTRUCTION_SET {
 
 constexpr Index kScoreRows = 96, kScoreColumns = 384;
-
-// One image row's share of a stacked map with `per_pixel` values in each pixel.
-template <class Place>
-struct RowPair {
-  Place left, right;
-
-  RowPair(Place map, const Job& job, Index row, Index per_pixel)
-      : left(map + row * job.width * per_pixel), right(left + pixel_count(job) * per_pixel) {}
-};
 
 // The columns of one tile: an even share of the row, in whole panels.
 INLINE Index tile_columns(Index width) {
@@ -37,9 +28,12 @@ INLINE auto into_scores(const Job& job, float* scores, Index stride) {
 
 class EpipolarForward {
  public:
-  EpipolarForward(const Job& job, const Epipolar& a, Arena& arena)
+  EpipolarForward(const Job& job, const ProjectedEpipolar& a, Arena& arena, const Projection* projection)
       : job_(job),
-        a_(a),
+        a_(a.attention),
+        residual_(a.residual),
+        projected_(a.projected),
+        projection_(projection),
         stride_(padded(job.channels)),
         columns_(tile_columns(job.width)),
         score_stride_(tile_stride(columns_)),
@@ -54,8 +48,6 @@ class EpipolarForward {
 
   void run(Index row) {
     const Index channels = job_.channels, width = job_.width, start = row * width * channels;
-    const RowPair out(a_.out, job_, row, channels);
-    const RowPair log_sums(a_.log_sums, job_, row, 1);
     left_.reset(width);
     for (Index j = 0; j < width; j += columns_) {
       const Index columns = min(columns_, width - j), right_start = start + j * channels;
@@ -70,16 +62,14 @@ class EpipolarForward {
         if (columns == width) expect_next_row(ahead, left_start, rows);
         multiply<kPaired>(as_paired_left(left_queries_, a_.q_left + left_start, rows, channels), rows, keys, channels,
                           FromZero{}, into_scores(job_, scores_, score_stride_), &ahead);
-        weigh(i, rows, columns);
-        pair_across(scores_, score_stride_, rows, columns);
-        pair_down(column_weights_, score_stride_, rows, columns);
+        const float* column_weights = weigh(i, rows, columns);
         left_.add(i, by_rows(scores_, score_stride_), rows, right_values, columns, nullptr);
         const Right left_values = as_paired_right(left_values_, a_.v_left + left_start, rows, channels);
-        right_.add(0, by_columns(column_weights_, score_stride_), columns, left_values, rows, &ahead);
+        right_.add(0, by_columns(column_weights, score_stride_), columns, left_values, rows, &ahead);
       }
-      right_.finish(out.right + j * channels, log_sums.right + j, columns, channels);
+      finish(right_, pixel_count(job_) + row * width + j, columns, 1);
     }
-    left_.finish(out.left, log_sums.left, width, channels);
+    finish(left_, row * width, width, 0);
   }
 
  private:
@@ -119,27 +109,60 @@ class EpipolarForward {
                                INLINED { return earlier(query, c) * factors[query]; };
       multiply<kPaired>(weights, queries, values, keys, decayed, Into{sums + first * stride, stride}, ahead);
     }
-
-    void finish(Map out, float* log_sums, Index queries, Index channels) const {
-      unpad_rows(out, channels, sums, queries, channels, [&](Index query) { return 1 / total[query]; });
-      for_vectors(queries,
-                  [&](Index q, auto lanes) { store(log_sums + q, load(highest + q) + log2(load(total + q)), lanes); });
-    }
   };
+
+  // Writes the results of a run of queries, whose first is a pixel of the stacked maps.
+  void finish(const Softmax& softmax, Index first, Index queries, int view) {
+    const Index channels = job_.channels;
+    for_vectors(queries, [&](Index q, auto lanes) {
+      store(a_.log_sums + first + q, load(softmax.highest + q) + log2(load(softmax.total + q)), lanes);
+    });
+    const auto share = [&](Index query) { return 1 / softmax.total[query]; };
+    if (a_.out) unpad_rows(a_.out + first * channels, channels, softmax.sums, queries, channels, share);
+    if (!projection_) return;
+    unpad_rows(softmax.sums, stride_, softmax.sums, queries, stride_, share);
+    pair_across(softmax.sums, stride_, queries, channels);
+    for (Index done = 0; done < queries; done += kScoreRows) {
+      const Range run{first + done, first + min(done + kScoreRows, queries)};
+      projection_->write(by_rows(softmax.sums + done * stride_, stride_), run, view, projected_, residual_,
+                         left_queries_);
+    }
+  }
 
   // Only short rows need this: long ones compute far longer than they read.
   void expect_next_row(Lookahead& ahead, Index start, Index pixels) const {
     const Index floats = pixels * job_.channels, below = start + job_.width * job_.channels;
-    const Map inputs[] = {a_.q_left, a_.q_right, a_.v_left, a_.v_right};
+    const Map inputs[] = {a_.q_left, a_.q_right, a_.v_left, a_.v_right}, results[] = {a_.out, residual_, projected_};
     for (const Map input : inputs) ahead.add(input, below, floats);
-    ahead.add(a_.out, start, floats);
-    ahead.add(a_.out, start + pixel_count(job_) * job_.channels, floats);
+    for (const Map result : results) {
+      ahead.add(result, start, floats);
+      ahead.add(result, start + pixel_count(job_) * job_.channels, floats);
+    }
   }
 
-  // Turns the scores into the rows' weights in place, and writes the columns' weights beside them.
-  [[gnu::noinline]] void weigh(Index first_row, Index rows, Index columns) {
+  // The highest score of each row and each column of a tile.
+  struct Maxima {
+    alignas(Vec) float rows[kScoreRows], columns[kScoreColumns];
+  };
+
+  // Turns the scores into the rows' weights in place, and returns the columns' weights. Both are paired.
+  const float* weigh(Index first_row, Index rows, Index columns) {
+    Maxima maxima;
+    find_maxima(maxima, rows, columns);
+    const bool shared = level(maxima, first_row, rows, columns);
+    for (Index i = 0; i < rows; i += kLanes) store(maxima.rows + i, left_.raise(first_row + i, load(maxima.rows + i)));
+    for (Index j = 0; j < columns; j += kLanes) store(maxima.columns + j, right_.raise(j, load(maxima.columns + j)));
+    shared ? exponentiate<true>(maxima, first_row, rows, columns)
+           : exponentiate<false>(maxima, first_row, rows, columns);
+    const float* column_weights = shared ? scores_ : column_weights_;
+    pair_down(column_weights_, column_weights, score_stride_, rows, columns);
+    pair_across(scores_, score_stride_, rows, columns);
+    return kPaired ? column_weights_ : column_weights;
+  }
+
+  [[gnu::noinline]] void find_maxima(Maxima& maxima, Index rows, Index columns) {
     const Index stride = score_stride_, width = padded(columns);
-    float *scores = scores_, *column_weights = column_weights_;
+    float* scores = scores_;
     // Padding takes no part in any maximum, and its weights vanish.
     for (Index row = 0; row < rows && width > columns; row++) {
       float* last = scores + row * stride + width - kLanes;
@@ -147,13 +170,12 @@ class EpipolarForward {
     }
     fill(scores + rows * stride, (padded(rows) - rows) * stride, -kInfinity);
 
-    alignas(Vec) float column_highest[kScoreColumns], column_totals[kScoreColumns];
-    fill(column_highest, width, -kInfinity);
+    fill(maxima.columns, width, -kInfinity);
     for (Index row = 0; row < rows; row += kLanes) {
       Square highest;
       UNROLL for (int r = 0; r < kLanes; r++) highest[r] = splat(-kInfinity);
       for (Index j = 0; j < width; j += kLanes) {
-        Vec down[2] = {load(column_highest + j), splat(-kInfinity)};
+        Vec down[2] = {load(maxima.columns + j), splat(-kInfinity)};
         const float* at = scores + row * stride + j;
         UNROLL for (int r = 0; r < kLanes; r++) {
           const Vec score = load(at);
@@ -161,23 +183,51 @@ class EpipolarForward {
           highest[r] = max(highest[r], score);
           down[r % 2] = max(down[r % 2], score);
         }
-        store(column_highest + j, max(down[0], down[1]));
+        store(maxima.columns + j, max(down[0], down[1]));
       }
-      left_.raise(first_row + row, max_each(highest));
+      store(maxima.rows + row, max_each(highest));
     }
-    for (Index j = 0; j < width; j += kLanes) store(column_highest + j, right_.raise(j, load(column_highest + j)));
+  }
 
+  // Raises all maxima to the highest so far, if every query's largest weight then stays far above `exp2`'s floor.
+  bool level(Maxima& maxima, Index first_row, Index rows, Index columns) const {
+    constexpr float kWidestSpread = 44;
+    Vec highest = splat(-kInfinity), lowest = splat(kInfinity);
+    const auto include = [&](const float* tile, const float* earlier, Index count) INLINED {
+      for_vectors(count, [&](Index i, auto lanes) INLINED {
+        highest = max(highest, keep(max(load(tile + i), load(earlier + i)), lanes, -kInfinity));
+        lowest = min(lowest, keep(load(tile + i), lanes, kInfinity));
+      });
+    };
+    include(maxima.rows, left_.highest + first_row, rows);
+    include(maxima.columns, right_.highest, columns);
+    float top = -kInfinity, bottom = kInfinity;
+    UNROLL for (int i = 0; i < kLanes; i++) {
+      top = highest[i] > top ? highest[i] : top;
+      bottom = lowest[i] < bottom ? lowest[i] : bottom;
+    }
+    if (!(top - bottom <= kWidestSpread)) return false;
+    fill(maxima.rows, padded(rows), top);
+    fill(maxima.columns, padded(columns), top);
+    return true;
+  }
+
+  template <bool Shared>
+  [[gnu::noinline]] void exponentiate(const Maxima& maxima, Index first_row, Index rows, Index columns) {
+    const Index stride = score_stride_, width = padded(columns);
+    float *scores = scores_, *column_weights = column_weights_;
+    alignas(Vec) float column_totals[kScoreColumns];
     fill(column_totals, width, 0);
     for (Index row = 0; row < rows; row += kLanes) {
       Square totals = {};
       for (Index r = 0; r < min(kLanes, rows - row); r++) {
-        const float row_highest = left_.highest[first_row + row + r];
+        const float row_highest = maxima.rows[row + r];
         Vec total{};
         for (Index j = 0, at = (row + r) * stride; j < width; j += kLanes, at += kLanes) {
-          const Vec score = load(scores + at);
-          const Vec across = exp2(score - row_highest), down = exp2(score - load(column_highest + j));
+          const Vec score = load(scores + at), across = exp2(score - row_highest);
+          const Vec down = Shared ? across : exp2(score - load(maxima.columns + j));
           store(scores + at, across);
-          store(column_weights + at, down);
+          if (!Shared) store(column_weights + at, down);
           total += across;
           accumulate(column_totals + j, down);
         }
@@ -190,13 +240,18 @@ class EpipolarForward {
 
   const Job& job_;
   const Epipolar& a_;
+  Map residual_, projected_;
+  const Projection* projection_;
   Index stride_, columns_, score_stride_;
   float *keys_, *right_values_, *left_queries_, *left_values_, *scores_, *column_weights_;
   Softmax left_, right_;
 };
 
-inline void epipolar(const Job& job, const Epipolar& a) {
-  run_workers<EpipolarForward>(job, a, job.batch * job.height);
+inline void epipolar(const Job& job, const ProjectedEpipolar& a) {
+  const Index rows = job.batch * job.height;
+  if (!a.weight.left) return run_workers<EpipolarForward>(job, a, rows, nullptr);
+  const Projection projection(job, {a.weight, a.bias, a.scale, job.channels, job.channels});
+  run_workers<EpipolarForward>(job, a, rows, &projection);
 }
 
 }  // namespace stereosr::INSTRUCTION_SET

@@ -6,6 +6,15 @@
 
 namespace stereosr::INSTRUCTION_SET {
 
+// One image row's share of a stacked map with `per_pixel` values in each pixel.
+template <class Place>
+struct RowPair {
+  Place left, right;
+
+  RowPair(Place map, const Job& job, Index row, Index per_pixel)
+      : left(map + row * job.width * per_pixel), right(left + pixel_count(job) * per_pixel) {}
+};
+
 class EpipolarBackward {
  public:
   EpipolarBackward(const Job& job, const EpipolarGradients& a, Arena& arena)

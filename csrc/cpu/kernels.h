@@ -81,11 +81,12 @@ struct GainGradients {
   Map x_grad, gain_grad;
 };
 
+constexpr Index kMostFilterRows = 255;  // MAX_KERNEL_SIZE in ops/depthwise/arguments.py
+
 struct Stencil {
   Index rows, columns, dilation;
 };
 
-// The maps of a depthwise kernel all have one element type.
 struct Depthwise {
   Map x;
   Stencil stencil;
@@ -123,6 +124,14 @@ struct Epipolar {
   Map q_left, q_right, v_left, v_right;
   Map out;
   float* log_sums;
+};
+
+// With a weight, `projected` receives a 1x1 convolution of the attention's result, which may itself be absent.
+struct ProjectedEpipolar {
+  Epipolar attention;
+  Parameter weight, bias, scale;
+  Map residual;
+  Map projected;
 };
 
 struct EpipolarGradients {
@@ -182,7 +191,7 @@ struct Kernels {
   Kernel<DepthwiseWeightGradients> depthwise_weight_gradients;
   Kernel<NormGate> norm_gate;
   Kernel<BoxMean> box_mean;
-  Kernel<Epipolar> epipolar;
+  Kernel<ProjectedEpipolar> epipolar;
   Kernel<EpipolarGradients> epipolar_gradients;
   Kernel<NormMlp> norm_mlp;
   Kernel<WindowAttention> window_attention;

@@ -41,7 +41,7 @@ class Lookahead {
 
   Index steps_;
   int count_ = 0;
-  Region regions_[6];
+  Region regions_[10];
 };
 
 }  // namespace stereosr::INSTRUCTION_SET

@@ -127,7 +127,9 @@ PYBIND11_MODULE(_cpu, m) {
   define(m, "box_mean", &Kernels::box_mean, [](Call c) {
     return BoxMean{map(c, "x"), c["out_height"], c["out_width"], map(c, "out")};
   });
-  define(m, "epipolar", &Kernels::epipolar, epipolar);
+  define(m, "epipolar", &Kernels::epipolar, [](Call c) {
+    return ProjectedEpipolar{epipolar(c), c["weight"], c["bias"], c["scale"], map(c, "residual"), map(c, "projected")};
+  });
   define(m, "epipolar_gradients", &Kernels::epipolar_gradients, [](Call c) {
     return EpipolarGradients{epipolar(c), map(c, "grad"), map(c, "query_grad"), map(c, "value_grad")};
   });

@@ -108,11 +108,11 @@ class NormGateKernel {
   static INLINED void read_tile(Tile& tile, Rows rows, Index offset, Index stride, const float* taps) {
     if constexpr (Filtered) {
       UNROLL for (int i = 0; i < kTile; i++) tile[i] = load(taps + 9 * kLanes);
-      add_taps<3>(tile, taps, Cursor<float>{rows.above + offset, stride});
-      add_taps<3>(tile, taps + 3 * kLanes, Cursor<float>{rows.middle + offset, stride});
-      add_taps<3>(tile, taps + 6 * kLanes, Cursor<float>{rows.below + offset, stride});
+      add_taps<3>(tile, taps, Cursor{rows.above + offset, stride});
+      add_taps<3>(tile, taps + 3 * kLanes, Cursor{rows.middle + offset, stride});
+      add_taps<3>(tile, taps + 6 * kLanes, Cursor{rows.below + offset, stride});
     } else {
-      Cursor<float> input{rows.middle + offset, stride};
+      Cursor input{rows.middle + offset, stride};
       UNROLL for (int i = 0; i < kTile; i++) tile[i] = input.next();
     }
   }

@@ -41,14 +41,18 @@ INLINE Vec pair_lanes(Vec first, Vec second) {
 #endif
 }
 
-// Pairs, in place, a matrix whose depth runs down its padded rows.
-INLINE void pair_down(float* data, Index stride, Index depth, Index columns) {
+// Pairs a matrix whose depth runs down its padded rows.
+INLINE void pair_down(float* target, const float* source, Index stride, Index depth, Index columns) {
   for (Index k = 0; kPaired && k < depth; k += 2) {
     for (Index c = 0; c < columns; c += kLanes) {
-      const float* first = data + k * stride + c;
-      store(data + k / 2 * stride + c, pair_lanes(load(first), k + 1 < depth ? load(first + stride) : Vec{}));
+      const float* first = source + k * stride + c;
+      store(target + k / 2 * stride + c, pair_lanes(load(first), k + 1 < depth ? load(first + stride) : Vec{}));
     }
   }
+}
+
+INLINE void pair_down(float* data, Index stride, Index depth, Index columns) {
+  pair_down(data, data, stride, depth, columns);
 }
 
 // Pairs, in place, a matrix whose depth runs along its padded rows.

@@ -94,13 +94,14 @@ void parallel_for(const Job& job, Index tasks, Index scratch, Body body) {
   });
 }
 
-// Gives each thread a Worker(job, arguments, arena), which takes its scratch memory there, and calls its run(task).
+// Gives each thread a Worker(job, arguments, arena, shared...), which takes its scratch memory from the arena, and
+// calls its run(task).
 template <class Worker, class Arguments>
-void run_workers(const Job& job, const Arguments& arguments, Index tasks) {
+void run_workers(const Job& job, const Arguments& arguments, Index tasks, auto... shared) {
   Arena sizing;
-  Worker(job, arguments, sizing);
+  Worker(job, arguments, sizing, shared...);
   on_each_thread(job, tasks, 1, sizing.used, [&](auto deal, Arena arena) {
-    Worker worker(job, arguments, arena);
+    Worker worker(job, arguments, arena, shared...);
     deal([&](Range range) {
       for (Index task = range.begin; task < range.end; task++) worker.run(task);
     });

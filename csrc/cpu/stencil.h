@@ -5,10 +5,9 @@
 
 namespace stereosr::INSTRUCTION_SET {
 
-// Yields one pixel after another, all known to be readable.
-template <class Element>
+// Yields one pixel after another.
 struct Cursor {
-  const Element* at;
+  const float* at;
   Index step;
 
   INLINED Vec next() {
@@ -18,19 +17,11 @@ struct Cursor {
   }
 };
 
-// Yields zeros outside the image, and the last channels where they do not fill a vector.
-template <class Element>
-struct EdgeCursor {
-  const Element* at;
-  Index step, x, dilation, width;
-  Part lanes;
+// The same where they are consecutive vectors.
+struct Line {
+  const float* at;
 
-  INLINED Vec next() {
-    const Vec value = uint64_t(x) < uint64_t(width) ? load(at, lanes) : Vec{};
-    advance(at, step);
-    x += dilation;
-    return value;
-  }
+  INLINED Vec next() { return load((at += kLanes) - kLanes); }
 };
 
 // Calls meet(pixel, tap, input) for each pair of a tile and a run of taps, in the order that the inputs arrive.

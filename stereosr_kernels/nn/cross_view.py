@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from stereosr_kernels import ops
 from stereosr_kernels.nn import layers
 from stereosr_kernels.nn.norm import LayerNorm2d
-from stereosr_kernels.runtime.checks import check_map
+from stereosr_kernels.runtime.checks import check_map, compute_dtype
 from stereosr_kernels.runtime.routing import is_observed, needs_plain_torch
 from stereosr_kernels.runtime.tensors import halves
 
@@ -40,9 +40,11 @@ def _are_adjacent(left: Tensor, right: Tensor) -> bool:
 
 
 def _add_attention(m: Any, views: Tensor, queries: Tensor) -> Tensor:
-    # Attention is linear in the values, so each view's residual scale goes on the values that it will read.
-    values = layers.project(views, (m.l_proj2, m.r_proj2), scale=(m.gamma, m.beta))
-    return ops.stacked_epipolar_attention(queries, values) + views
+    # Attention takes means of its values, so it can read the other view first and project it afterwards.
+    weight, bias = layers.parameters((m.r_proj2, m.l_proj2))
+    return ops.stacked_epipolar_attention(
+        queries, views.to(queries.dtype), weight, bias, scale=(m.beta, m.gamma), residual=views
+    )
 
 
 def scam(m: Any, views: Tensor) -> Tensor:
@@ -50,11 +52,11 @@ def scam(m: Any, views: Tensor) -> Tensor:
 
 
 def rcam(m: Any, views: Tensor, textbook: bool = False) -> Tensor:
-    normalised = layers.normalise(views, (m.norm_l, m.norm_r))
+    normalised = layers.normalise(views, (m.norm_l, m.norm_r), compute_dtype(views, m.beta))
     queries = layers.project(m.rb.body(normalised) + normalised, (m.l_proj1, m.r_proj1))
-    left, right = halves(queries)
-    centred = torch.cat([left - left.mean(3 if textbook else 1, True), right - right.mean(3, True)])
-    return _add_attention(m, views, centred)
+    for view, axis in zip(halves(queries), (3 if textbook else 1, 3), strict=True):
+        view -= view.mean(axis, keepdim=True)
+    return _add_attention(m, views, queries)
 
 
 def cvim(m: Any, views: Tensor) -> Tensor:
@@ -62,10 +64,9 @@ def cvim(m: Any, views: Tensor) -> Tensor:
         (left_1x1, left_3x3), (right_1x1, right_3x3) = left, right
         return layers.norm_gate(views, norm, (left_1x1, right_1x1), (left_3x3, right_3x3), "none")
 
-    attended = ops.stacked_epipolar_attention(
-        embed((m.norm_l, m.norm_r), m.l_proj1, m.r_proj1), embed(None, m.l_proj2, m.r_proj2)
-    )
-    return layers.project(attended, (m.l_proj3, m.r_proj3), scale=(m.beta, m.gamma), residual=views)
+    queries, values = embed((m.norm_l, m.norm_r), m.l_proj1, m.r_proj1), embed(None, m.l_proj2, m.r_proj2)
+    weight, bias = layers.parameters((m.l_proj3, m.r_proj3))
+    return ops.stacked_epipolar_attention(queries, values, weight, bias, scale=(m.beta, m.gamma), residual=views)
 
 
 class CrossView(nn.Module):

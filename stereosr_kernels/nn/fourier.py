@@ -8,6 +8,8 @@ from torch import Tensor, nn
 
 from stereosr_kernels import ops
 from stereosr_kernels.nn import layers
+from stereosr_kernels.runtime.checks import compute_dtype
+from stereosr_kernels.runtime.layout import arrange
 from stereosr_kernels.runtime.routing import is_exporting
 from stereosr_kernels.runtime.tensors import accumulation_dtype
 
@@ -16,6 +18,7 @@ SLOPE = 0.2
 
 def fourier_block(block: Any, x: Tensor, residual: Tensor | None = None) -> Tensor:
     """The block whose layers `block` holds under their released names."""
+    x = x.to(compute_dtype(x))  # Once, for the three layers that read it.
     near_weight, far_weight = block.last_conv.weight.flatten(1).chunk(2, dim=1)
     near = ops.pointwise_conv2d(block.leftbranch(x) + x, near_weight, block.last_conv.bias, residual=residual)
     # Two 1x1 convolutions in a row are one, and that one reads the narrow map.
@@ -28,27 +31,30 @@ def _filter_spectrum(branch: Any, x: Tensor) -> Tensor:
     if x.shape[0] == 0:  # FFT libraries refuse an empty batch.
         return narrow
     wide = accumulation_dtype(narrow.dtype)
-    spectrum = _rfft2(narrow.to(wide))
+    # The layer takes all real parts and then all imaginary ones, but a complex map holds them in turns.
+    count = narrow.shape[1]
+    weight = branch.fu.conv_layer[0].weight.to(wide).reshape(2, count, 2, count).permute(1, 0, 3, 2)
+    spectrum = _rfft2(arrange(narrow, channels_last=False).to(wide))
+    parts = spectrum.permute(0, 2, 3, 1, 4).flatten(3).permute(0, 3, 1, 2)
     # The spectrum's mean term grows with the image, past float16's range.
     with layers.without_autocast(x):
-        parts = torch.cat(spectrum, dim=1)
-        mixed = ops.pointwise_conv2d(parts, branch.fu.conv_layer[0].weight.to(wide))
-    real, imaginary = F.leaky_relu_(mixed, SLOPE).chunk(2, dim=1)
-    return (narrow + _inverse_rfft2(real, imaginary, x.shape[3])).to(narrow.dtype)
+        mixed = F.leaky_relu_(ops.pointwise_conv2d(parts, weight.reshape(2 * count, 2 * count)), SLOPE)
+    spectrum = mixed.permute(0, 2, 3, 1).contiguous().unflatten(3, (count, 2)).permute(0, 3, 1, 2, 4)
+    return (narrow + _inverse_rfft2(spectrum, x.shape[3])).to(narrow.dtype)
 
 
-def _rfft2(x: Tensor) -> list[Tensor]:
-    """The real and the imaginary part. Exports avoid one-sided FFTs, for which ONNX infers wrong dynamic shapes."""
+def _rfft2(x: Tensor) -> Tensor:
+    """With the two parts on a last axis. Exports avoid one-sided FFTs, for which ONNX infers wrong dynamic shapes."""
     if not is_exporting():
-        spectrum = torch.fft.rfft2(x, norm="ortho")
-        return [spectrum.real, spectrum.imag]
+        return torch.view_as_real(torch.fft.rfft2(x, norm="ortho"))
     spectrum = torch.fft.fft2(torch.complex(x, torch.zeros_like(x)), norm="ortho")
-    return [part.narrow(3, 0, x.shape[3] // 2 + 1) for part in (spectrum.real, spectrum.imag)]
+    return torch.view_as_real(spectrum).narrow(3, 0, x.shape[3] // 2 + 1)
 
 
-def _inverse_rfft2(real: Tensor, imaginary: Tensor, width: int) -> Tensor:
+def _inverse_rfft2(parts: Tensor, width: int) -> Tensor:
     if not is_exporting():
-        return torch.fft.irfft2(torch.complex(real, imaginary), s=(real.shape[2], width), norm="ortho")
+        return torch.fft.irfft2(torch.view_as_complex(parts), s=(parts.shape[2], width), norm="ortho")
+    real, imaginary = parts.unbind(4)
     # A column counts twice if it stands for its mirror image too.
     column = torch.arange(real.shape[3], device=real.device)
     copies = 1 + ((column > 0) & (2 * column < width)).to(real.dtype)

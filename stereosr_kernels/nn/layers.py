@@ -52,8 +52,8 @@ def as_norm(layer: Layer | None) -> ops.Norm:
     return ops.Norm(*parameters(layer), (layer[0] if isinstance(layer, tuple) else layer).eps)
 
 
-def normalise(x: Tensor, layer: Layer) -> Tensor:
-    return ops.layer_norm2d(x, *parameters(layer), as_norm(layer).eps)
+def normalise(x: Tensor, layer: Layer, dtype: torch.dtype | None = None) -> Tensor:
+    return ops.layer_norm2d(x, *parameters(layer), as_norm(layer).eps, dtype=dtype)
 
 
 def project(x: Tensor, layer: Layer, norm: Layer | None = None, **options: Any) -> Tensor:

@@ -1,5 +1,6 @@
 from collections.abc import Iterable
 
+import torch
 from torch import Tensor, nn
 
 from stereosr_kernels.nn import layers
@@ -19,6 +20,7 @@ class SwinFSRStage(nn.Module):
         self.fusion = cross_view or nn.Identity()
 
     def forward(self, views: Tensor) -> Tensor:
+        # Under autocast a stage ends in half precision, but its residual stream has the precision of its weights.
+        views = views.to(torch.promote_types(views.dtype, self.norm.weight.dtype))
         views = self.blk["conv"](self.get_submodule("blk.residual_group.blocks")(views), views)
-        # Under autocast this returns the residual stream to the stage's own precision.
-        return self.fusion(layers.project(views, self.conv, self.norm).to(views.dtype))
+        return self.fusion(layers.project(views, self.conv, self.norm))

@@ -21,9 +21,13 @@ class Definition(Generic[A]):
     """Fills `arguments.new_outputs()`, given packed arguments."""
     backward: Callable[[A, Tensor, list[Tensor], Collection[str]], Gradients]
     """(packed arguments, the result's gradient, kept outputs, wanted fields) -> at least the wanted gradients."""
-    keeps_outputs: bool = False
+    kept_outputs: int = 0
+    """How many of the last outputs the backward pass needs."""
     for_probe: Callable[[A], tuple[A, tuple[int, int]]] | None = None
     """For an op that takes only some sizes: the arguments with the self-check's run-time options, and its map size."""
+
+    def kept(self, outputs: list[Tensor]) -> list[Tensor]:
+        return outputs[len(outputs) - self.kept_outputs :]
 
     def run_forward(self, arguments: A) -> list[Tensor]:
         outputs = arguments.new_outputs()

@@ -99,9 +99,7 @@ class Operator(Generic[A]):
         arguments, names = self._checked(values), wanted.split()
         expected = arguments.new_outputs()
         check_map("the gradient", grad, arguments.x, expected[0].shape)
-        if self.definition.keeps_outputs and [(t.shape, t.dtype) for t in outputs] != [
-            (t.shape, t.dtype) for t in expected
-        ]:
+        if [(t.shape, t.dtype) for t in outputs] != [(t.shape, t.dtype) for t in self.definition.kept(expected)]:
             raise ValueError("the saved outputs do not belong to these arguments")
         del expected
         if arguments.x.shape[0] == 0:

@@ -40,7 +40,7 @@ def compare(definition: Definition[A], arguments: A, backward: bool, allow_tf32:
             return
         grad = torch.randn(outputs[0].shape, generator=generator, device="cpu").to(outputs[0].dtype)
         wanted = [name for name in small._fields if name != "residual" and tensors_in(getattr(small, name))]
-        found = definition.run_backward(on_card, grad.to(device), outputs, wanted)
+        found = definition.run_backward(on_card, grad.to(device), definition.kept(outputs), wanted)
         for name, gradient in definition.detached_reference_gradients(exact, grad, wanted).items():
             _require_close(f"the gradient of {name}", found[name].reshape(gradient.shape), gradient, tolerance)
 

@@ -16,7 +16,7 @@ _NOTHING = torch.empty(0)
 def save_call(ctx: Any, definition: Definition[A], arguments: A, outputs: list[Tensor]) -> list[Tensor]:
     if "residual" in arguments._fields:
         arguments = arguments._replace(residual=None)
-    saved = [x for value in arguments for x in tensors_in(value)] + (outputs if definition.keeps_outputs else [])
+    saved = [x for value in arguments for x in tensors_in(value)] + definition.kept(outputs)
     ctx.save_for_backward(*saved)
     ctx.template = convert(arguments, lambda _: _NOTHING, lambda _: _NOTHING)
     # Autograd would otherwise fill a tensor of zeros for each statistic.

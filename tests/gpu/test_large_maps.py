@@ -64,9 +64,9 @@ def run_gate(x, out):
 
 
 def run_attention(x, out):
-    a, log_sums = epipolar.Epipolar([x], [x], HALF), zeros(len(x), 1, torch.float32)
+    a, log_sums = epipolar.bare([x], [x], HALF), zeros(len(x), 1, torch.float32)
     query_grad, value_grad = zeros(len(x)), zeros(len(x))
-    epipolar_gpu.attend(out, log_sums, a)
+    epipolar_gpu.attend(None, out, log_sums, a)
     epipolar_gpu.gradients(query_grad, value_grad, x, out, log_sums, a)
     return [out, value_grad]
 

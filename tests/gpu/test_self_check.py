@@ -22,6 +22,7 @@ OPS = {
     "pointwise": (ops.pointwise_conv2d, lambda: cases.pointwise_inputs(SHAPE, 6, "both", views=2)),
     "gate": (ops.norm_gate, lambda: cases.norm_gate_inputs(SHAPE, 6, "gelu", views=2)),
     "attention": (ops.epipolar_attention, lambda: cases.epipolar_inputs(SHAPE)),
+    "projected attention": (ops.stacked_epipolar_attention, lambda: cases.projected_epipolar_inputs(SHAPE)),
     "depthwise": (ops.depthwise_conv2d, lambda: cases.depthwise_inputs(SHAPE, (3, 3))),
     "pooling": (ops.box_mean, lambda: {"x": normal(*SHAPE), "box": (2, 3)}),
     "window": (ops.window_attention, lambda: cases.window_inputs(1, (1, 2), (2, 3), 1, 6)),
@@ -65,7 +66,12 @@ def fallback(monkeypatch):
 def miscompile(monkeypatch, primitive):
     """Makes one of attention's kernels write results that are a tenth too large."""
     real = getattr(epipolar_gpu, primitive)
-    monkeypatch.setattr(epipolar_gpu, primitive, lambda out, *rest: (real(out, *rest), out.mul_(1.1)))
+
+    def inflated(*values):
+        real(*values)
+        next(value for value in values if value is not None).mul_(1.1)
+
+    monkeypatch.setattr(epipolar_gpu, primitive, inflated)
 
 
 @pytest.mark.parametrize("name", OPS)
@@ -123,7 +129,7 @@ def test_the_switch_makes_a_failure_an_error(monkeypatch):
 
 
 def test_a_failed_forward_stays_untrusted_under_other_tf32_settings(monkeypatch, fallback):
-    arguments = epipolar.Epipolar([normal(*SHAPE)], [normal(*SHAPE)], torch.float32)
+    arguments = epipolar.bare([normal(*SHAPE)], [normal(*SHAPE)], torch.float32)
     with monkeypatch.context() as patch, tf32(True):
         miscompile(patch, "attend")
         with pytest.warns(RuntimeWarning):

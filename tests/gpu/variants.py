@@ -49,7 +49,7 @@ class Variant(NamedTuple):
         return {
             "gains": (pointwise, pointwise.Pointwise(hidden, [], [], 0.0, *gains, *linear, vector, stream, dtype)),
             "gelu": (gate, gate.NormGate(stream, vector, vector, 1e-6, *expansion, *stencil, "gelu", dtype)),
-            "attention": (epipolar, epipolar.Epipolar([hidden], [hidden], dtype)),
+            "attention": (epipolar, epipolar.bare([hidden], [hidden], dtype)),
         }[self.form]
 
     def launches(self, capability, size=(16, 30, 90)):

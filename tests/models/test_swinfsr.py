@@ -36,6 +36,16 @@ def test_any_size(size, scale):
     assert_close(result, exact(model, pair), 1e-4)
 
 
+@pytest.mark.parametrize("size", [(1, 1), (2, 3), (4, 1), (7, 9)])
+@pytest.mark.parametrize("scale", [1, 2, 4, 8])
+def test_the_merged_tail_equals_its_layers(size, scale):
+    model = small(scale=scale, depth=1, layers=1, window=(1, 1), dropout=0.0).double()
+    pair = torch.rand(2, 6, *size, dtype=torch.float64)
+    merged = model(pair)
+    model.last_drop.train()
+    assert_close(merged, model(pair).detach(), 1e-12)
+
+
 def test_empty_batch():
     assert small()(torch.rand(0, 6, 3, 4)).shape == (0, 6, 12, 16)
 

@@ -29,3 +29,14 @@ def test_network_kernels_across_many_tiles(device, size, dilation):
 
 def test_weight_gradients_when_tiles_outnumber_parts(device):
     check_against_float64(ops.depthwise_conv2d, depthwise_inputs((4, 18, 33, 35), (5, 5), 2, views=2), device)
+
+
+@pytest.mark.parametrize(
+    ("shape", "size", "dilation"),
+    [((2, 300, 9, 70), (7, 7), 1), ((1, 130, 23, 403), (7, 5), 6), ((1, 3, 4, 9), (255, 255), 1)],
+    ids=["slices of channels", "strips and groups of sub-grids", "the largest filter"],
+)
+def test_maps_that_the_cpu_cuts_up(device, emulated, shape, size, dilation):
+    if emulated:
+        pytest.skip("the GPU cuts maps otherwise")
+    check_against_float64(ops.depthwise_conv2d, depthwise_inputs(shape, size, dilation), device)

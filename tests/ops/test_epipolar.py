@@ -1,10 +1,11 @@
 import pytest
 import torch
 from hypothesis import given
+from hypothesis import strategies as st
 
 from stereosr_kernels import ops
-from tests.support.accuracy import check_against_float64, normal
-from tests.support.cases import epipolar_inputs, precisions, shapes
+from tests.support.accuracy import assert_close, check_against_float64, normal
+from tests.support.cases import epipolar_inputs, precisions, projected_epipolar_inputs, shapes
 
 
 @precisions
@@ -35,3 +36,57 @@ def test_row_and_column_maxima_thousands_apart(device, emulated):
         inputs[name][:, 0, :, position] = 128
     # float32 spaces scores near 4096 by 2**-11, which bounds what any float32 softmax can do.
     check_against_float64(ops.epipolar_attention, inputs, device, slack=50)
+
+
+@pytest.mark.parametrize("lift", [20, 29, 32, 60])
+def test_maxima_that_drift_from_tile_to_tile(device, emulated, lift):
+    """On the CPU, tiles whose maxima lie within 30 share one shift. Here some do and some do not, in either order."""
+    width = 100 if emulated else 800
+    inputs = epipolar_inputs((1, 16, 2, width))
+    steps = (torch.arange(width) * 5 // width).float()
+    inputs["q_left"][:, 0] = torch.stack([steps % 2, -steps]) * lift
+    inputs["q_right"][:, 0] = 4 * (torch.arange(width) % 7 > 0)
+    # The scores reach 240, which float32 spaces by 2**-16.
+    check_against_float64(ops.epipolar_attention, inputs, device, slack=4)
+
+
+@precisions
+@given(
+    shape=shapes(channels=(5, 48, 64, 70, 180), height=2, width=100),
+    views=st.sampled_from([1, 2]),
+    extras=st.sets(st.sampled_from(["bias", "scale", "residual"])),
+)
+def test_projection_matches_float64(device, emulated, dtype, autocast, shape, views, extras):
+    torch.manual_seed(0)
+    if emulated:
+        shape = (2, min(shape[1], 70), 1, shape[3])
+    inputs = projected_epipolar_inputs(shape, views, extras)
+    check_against_float64(ops.stacked_epipolar_attention, inputs, device, dtype, autocast)
+
+
+@pytest.mark.parametrize(("channels", "width"), [(48, 401), (64, 131), (180, 35), (208, 20)])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+def test_projection_in_inference(device, emulated, channels, width, dtype):
+    inputs = projected_epipolar_inputs((2, channels, 1, min(width, 131) if emulated else width))
+    with torch.no_grad():
+        check_against_float64(ops.stacked_epipolar_attention, inputs, device, dtype, gradients=False)
+
+
+def test_the_operator_differentiates_a_call_that_kept_nothing():
+    inputs = projected_epipolar_inputs((2, 8, 2, 9), views=1, extras=())
+    queries, values, weight = (x.requires_grad_() for x in (inputs["queries"], inputs["values"], inputs["weight"]))
+    kept = ops.stacked_epipolar_attention(queries, values, weight)
+    lean = torch.ops.stereosr.epipolar_attention([queries], [values], torch.float32, [weight], [], [], None, False)
+    assert len(lean) == 2
+    for found, expected in zip(
+        *(torch.autograd.grad(y.sum(), (queries, weight)) for y in (lean[0], kept)), strict=True
+    ):
+        assert_close(found, expected.double(), 0)
+
+
+def test_a_projected_result_may_be_changed_in_place():
+    inputs = projected_epipolar_inputs((2, 8, 2, 9))
+    inputs["values"].requires_grad_()
+    for _ in range(2):  # The second call skips the dispatcher.
+        ops.stacked_epipolar_attention(**inputs).relu_().sum().backward()
+    assert inputs["values"].grad.abs().sum() > 0

@@ -74,6 +74,11 @@ def epipolar_inputs(shape):
     return {name: normal(*shape) for name in ("q_left", "q_right", "v_left", "v_right")}
 
 
+def projected_epipolar_inputs(shape, views=2, extras=("bias", "scale", "residual")):
+    inputs = pointwise_inputs(shape, shape[1], None, views, extras)
+    return {"values": inputs.pop("x"), "queries": normal(*shape), **inputs}
+
+
 def window_inputs(batch, counts, window, heads, head_size, **options):
     table = normal((2 * window[0] - 1) * (2 * window[1] - 1), heads)
     qkv = normal(batch, 3 * heads * head_size, counts[0] * window[0], counts[1] * window[1])
@@ -102,6 +107,7 @@ def _small(shape):
         "box_mean": (ops.box_mean, {"x": normal(*shape), "box": (3, 4)}),
         "global_mean": (ops.box_mean, {"x": normal(*shape)}),
         "epipolar": (ops.epipolar_attention, epipolar_inputs(shape)),
+        "projected_epipolar": (ops.stacked_epipolar_attention, projected_epipolar_inputs(shape)),
         "window": (ops.window_attention, window_inputs(shape[0], counts, (2, 3), 2, shape[1] // 2, roll=(1, 2))),
         "norm_mlp": (ops.norm_mlp, mlp_inputs(shape, 12, views=2)),
     }

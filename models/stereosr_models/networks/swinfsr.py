@@ -11,7 +11,9 @@ from torch import Tensor, nn
 import stereosr_kernels as sk
 from stereosr_kernels.nn.layers import unused, without_autocast
 from stereosr_kernels.runtime.checks import check_choice
+from stereosr_kernels.runtime.routing import needs_plain_torch
 from stereosr_models.networks.base import Architecture, StereoNetwork, check_count, check_sides
+from stereosr_models.networks.linear_tail import merged_tail
 
 RGB_MEAN = (0.4488, 0.4371, 0.4040)
 TAIL_WIDTH = 64
@@ -160,12 +162,19 @@ class SwinFSR(StereoNetwork):
             features = self.conv_first(centred.permute(0, 3, 1, 2))
         for stage in self.layers:
             features = stage(self.patch_embed["norm"](features))
-        features = self.upsample(self.conv_before_upsample(self.conv_after_body(features, features)))
-        with without_autocast(views):
-            detail = self.conv_last(self.last_drop(features).to(views.dtype))
+        features = self.conv_before_upsample(self.conv_after_body(features, features))
+        if self.last_drop.training or needs_plain_torch():
+            detail = self._tail(features)
+        else:
+            detail = merged_tail(features, [*self.upsample[::2], self.conv_last], self._tail)
         shifted = torch.stack([views[:, channel] + mean for channel, mean in enumerate(RGB_MEAN)], dim=1)
         enlarged = F.interpolate(shifted, scale_factor=self.scale, mode="bilinear", align_corners=False)
         return enlarged + detail.narrow(2, 0, height * self.scale).narrow(3, 0, width * self.scale)
+
+    def _tail(self, features: Tensor) -> Tensor:
+        features = self.last_drop(self.upsample(features))
+        with without_autocast(features):
+            return self.conv_last(features.to(self.conv_last.weight.dtype))
 
 
 def _window_of(table_rows: int, tokens: int | None) -> list[int]:

@@ -3,6 +3,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from stereosr_kernels.ops.pointwise.arguments import Pointwise
 from stereosr_kernels.runtime.checks import check_map
 from stereosr_kernels.runtime.tensors import PerView, halves, new_floats, new_map
 
@@ -11,6 +12,12 @@ class Epipolar(NamedTuple):
     queries: PerView
     values: PerView
     dtype: torch.dtype
+    weight: PerView
+    bias: PerView
+    scale: PerView
+    residual: Tensor | None
+    for_backward: bool
+    """Whether to store the attention's own result too, where a projection follows it."""
 
     @property
     def x(self) -> Tensor:
@@ -20,6 +27,11 @@ class Epipolar(NamedTuple):
         """Left and right queries, then left and right values, in the precision of the products."""
         maps = [tensor.to(self.dtype) for tensor in (*self.queries, *self.values)]
         return (maps[0], maps[1], maps[2], maps[3]) if len(maps) == 4 else (*halves(maps[0]), *halves(maps[1]))
+
+    def projection(self, attended: Tensor) -> Pointwise:
+        return Pointwise(
+            attended, [], [], 0.0, None, None, self.weight, self.bias, self.scale, self.residual, self.dtype
+        )
 
     def stacked_shape(self) -> tuple[int, ...]:
         return (len(self.queries) * self.x.shape[0], *self.x.shape[1:])
@@ -33,7 +45,24 @@ class Epipolar(NamedTuple):
         check_map("the right value", self.values[-1], self.x, self.x.shape)
         if self.stacked_shape()[0] % 2:
             raise ValueError(f"stacked views need an even batch, not {self.x.shape[0]}")
+        if self.weight:
+            if len(self.queries) != 1:
+                raise ValueError("a projection needs stacked views")
+            self.projection(self.x).check()
+            if self.weight[0].shape[0] != self.x.shape[1]:
+                raise ValueError(f"the weight must keep {self.x.shape[1]} channels, not give {self.weight[0].shape[0]}")
+        elif self.bias or self.scale or self.residual is not None:
+            raise ValueError("a bias, a scale or a residual needs a weight")
 
     def new_outputs(self) -> list[Tensor]:
+        """The projected result if there is a weight, the attention's result if it is needed, and the log-sums."""
         batch, _, height, width = shape = self.stacked_shape()
-        return [new_map(self.x, self.dtype, shape), new_floats(self.x, batch, height, width)]
+        outputs = self.projection(self.x).new_outputs() if self.weight else []
+        if self.for_backward or not self.weight:
+            outputs.append(new_map(self.x, self.dtype, shape))
+        return [*outputs, new_floats(self.x, batch, height, width)]
+
+
+def bare(queries: PerView, values: PerView, dtype: torch.dtype) -> Epipolar:
+    """The attention alone."""
+    return Epipolar(queries, values, dtype, [], [], [], None, True)

@@ -2,16 +2,18 @@ from torch import Tensor
 
 from stereosr_kernels.ops.epipolar.arguments import Epipolar
 from stereosr_kernels.runtime.native import launch_cpu
+from stereosr_kernels.runtime.tensors import PerView
 
 
-def _launch(kernel: str, a: Epipolar, **tensors: Tensor) -> None:
+def _launch(kernel: str, a: Epipolar, **tensors: Tensor | PerView | None) -> None:
     q_left, q_right, v_left, v_right = a.operands()
     operands = {"q_left": q_left, "q_right": q_right, "v_left": v_left, "v_right": v_right}
     launch_cpu(kernel, q_left.shape, dtype=a.dtype, **operands, **tensors)
 
 
-def attend(out: Tensor, log_sums: Tensor, a: Epipolar) -> None:
-    _launch("epipolar", a, out=out, log_sums=log_sums)
+def attend(projected: Tensor | None, out: Tensor | None, log_sums: Tensor, a: Epipolar) -> None:
+    layer = {"weight": a.weight, "bias": a.bias, "scale": a.scale}
+    _launch("epipolar", a, projected=projected, out=out, log_sums=log_sums, residual=a.residual, **layer)
 
 
 def gradients(query_grad: Tensor, value_grad: Tensor, grad: Tensor, out: Tensor, log_sums: Tensor, a: Epipolar) -> None:

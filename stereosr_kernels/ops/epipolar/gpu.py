@@ -5,21 +5,29 @@ import triton.language as tl
 from torch import Tensor
 
 from stereosr_kernels.ops import attention_tiles as attention
+from stereosr_kernels.ops import pointwise, tiles
 from stereosr_kernels.ops.epipolar import gpu_tiles as rows
-from stereosr_kernels.ops.epipolar.arguments import Epipolar
+from stereosr_kernels.ops.epipolar.arguments import Epipolar, bare
 from stereosr_kernels.ops.epipolar.gpu_backward import gradients
-from stereosr_kernels.runtime.gpu import kernel, launch, pair, pixel_count, products
+from stereosr_kernels.ops.pointwise.gpu_result import project_resident
+from stereosr_kernels.runtime.gpu import kernel, launch, pair, products
 from stereosr_kernels.runtime.precision import matmuls_allow_tf32
+from stereosr_kernels.runtime.tensors import new_map
 
 __all__ = ["attend", "gradients"]
 
 
 @kernel
 def _attend(
-    out: tl.tensor,
     log_sums: tl.tensor,
+    out: tl.tensor,
     queries: tl.tuple,
     values: tl.tuple,
+    projected: tl.tensor,
+    weights: tl.tuple,
+    bias: tl.tuple,
+    scale: tl.tuple,
+    residual: tl.tensor,
     right_start: tl.int64,
     view_pixels: tl.int64,
     width: tl.int32,
@@ -45,23 +53,39 @@ def _attend(
         # Every step has a key, so the peak is finite from the first one on.
         scores = tl.where(present[None, :], attention.inner_products(own, keys, PLAN), float("-inf"))
         new_peak = tl.maximum(peak, tl.max(scores, 1) * SCALE)
-        weights = tl.exp2(scores * SCALE - new_peak[:, None])
+        shares = tl.exp2(scores * SCALE - new_peak[:, None])
         decay = tl.exp2(peak - new_peak)
-        peak, denominator = new_peak, denominator * decay + tl.sum(weights, 1)
+        peak, denominator = new_peak, denominator * decay + tl.sum(shares, 1)
         others = rows.view_rows(values, right_start, 1 - view, line + start, OTHER, C)
         totals = attention.add_weighted(
-            attention.scale_slab(totals, decay[:, None]), weights, others, present, channels, PLAN
+            attention.scale_slab(totals, decay[:, None]), shares, others, present, channels, PLAN
         )
 
     first = view.to(tl.int64) * view_pixels + line + column
-    rows.store_slab(out, first, live, channels, attention.scale_slab(totals, 1.0 / denominator[:, None]), C)
     first_slab = tl.min(channels[0], 0) == 0
     tl.store(log_sums + first + tl.arange(0, OWN), peak + tl.log2(denominator), live & first_slab)
+    totals = attention.scale_slab(totals, 1.0 / denominator[:, None])
+    if out is not None:
+        rows.store_slab(out, first, live, channels, totals, C)
+    if projected is not None:
+        pieces: tl.tuple = ()
+        for piece in tl.static_range(len(totals)):
+            pieces = pieces + (totals[piece].to(PLAN.dtype),)
+        weight, place = tiles.of_view(weights, view), (view, first, live)
+        project_resident(projected, pieces, weight, bias, scale, residual, place, PLAN, C, False, 64 if C <= 64 else 32)
 
 
-def attend(out: Tensor, log_sums: Tensor, a: Epipolar) -> None:
-    channels, width = out.shape[1], out.shape[3]
+def attend(projected: Tensor | None, out: Tensor | None, log_sums: Tensor, a: Epipolar) -> None:
+    shape = _, channels, _, width = a.stacked_shape()
     plan = products(channels, a.dtype, matmuls_allow_tf32())
+    # A projection needs whole pixels on chip, and in float32 it follows another TF32 setting than the attention.
+    # The widest pixels leave no registers for storing both results.
+    fusible = plan.resident and a.dtype != torch.float32 and (out is None or channels <= 128)
+    if projected is not None and not fusible:
+        out = new_map(a.x, a.dtype, shape) if out is None else out
+        attend(None, out, log_sums, bare(a.queries, a.values, a.dtype))
+        pointwise.forward(a.projection(out), [projected])
+        return
     slab = attention.slab(channels, 192 if plan.tensor_cores else 128)
     if not plan.tensor_cores:
         tiling, warps = rows.Tiling(64, 32, *slab), 8
@@ -71,10 +95,11 @@ def attend(out: Tensor, log_sums: Tensor, a: Epipolar) -> None:
         tiling, warps = rows.Tiling(64, 32 if sum(slab) * a.dtype.itemsize <= 256 else 16, *slab), 4
     launch(
         _attend,
-        tiling.programs(out),
-        out,
-        *(log_sums, pair(a.queries), pair(a.values)),
-        *(rows.right_start(a.queries), pixel_count(out) // 2, width),
+        tiling.programs(shape),
+        log_sums,
+        *(out, pair(a.queries), pair(a.values)),
+        *(projected, pair(a.weight), pair(a.bias), pair(a.scale), a.residual),
+        *(rows.right_start(a.queries), log_sums.numel() // 2, width),
         *(plan, *tiling),
         warps=warps,
         stages=3 if sum(slab) <= 64 and plan.tensor_cores else 2,

@@ -107,7 +107,7 @@ def gradients(query_grad: Tensor, value_grad: Tensor, grad: Tensor, out: Tensor,
         tiling = rows.Tiling(own, 16, min(64, padded(channels)), 0)
     launch(
         _attention_gradients,
-        tiling.programs(out),
+        tiling.programs(out.shape),
         query_grad,
         *(value_grad, grad, log_sums, alignments, pair(a.queries), pair(a.values)),
         *(rows.right_start(a.queries), count // 2, width),

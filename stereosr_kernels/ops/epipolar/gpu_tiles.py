@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import triton
 import triton.language as tl
-from torch import Tensor
 
 from stereosr_kernels.ops import tiles
 from stereosr_kernels.runtime.gpu import ceil_div, pixel_count
@@ -20,8 +19,8 @@ class Tiling(NamedTuple):
     block: int
     tail: int
 
-    def programs(self, stacked: Tensor) -> int:
-        images, channels, height, width = stacked.shape
+    def programs(self, stacked_shape: tuple[int, ...]) -> int:
+        images, channels, height, width = stacked_shape
         return images * height * ceil_div(width, self.own) * ceil_div(channels, self.block + self.tail)
 
 

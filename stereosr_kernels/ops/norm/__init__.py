@@ -32,14 +32,17 @@ class Norm(NamedTuple):
 NO_NORM = Norm(None, None)
 
 
-def layer_norm2d(x: Tensor, weight: Shared, bias: Shared, eps: float = 1e-6) -> Tensor:
+def layer_norm2d(
+    x: Tensor, weight: Shared, bias: Shared, eps: float = 1e-6, *, dtype: torch.dtype | None = None
+) -> Tensor:
     """`(x - mean) / sqrt(variance + eps) * weight + bias`, with the biased statistics of each pixel's C channels.
 
-    Like torch's own norms, it is not lowered by autocast: the result has the wider dtype of `x` and `weight`.
+    Like torch's own norms, it is not lowered by autocast: the result has the wider dtype of `x` and `weight`,
+    unless `dtype` names another.
     """
     weights, biases = per_view(weight, bias)
     compute_dtype(x, *weights)
-    return operator(LayerNorm(x, weights, biases, eps, torch.promote_types(x.dtype, weights[0].dtype)))
+    return operator(LayerNorm(x, weights, biases, eps, dtype or torch.promote_types(x.dtype, weights[0].dtype)))
 
 
 def forward(a: LayerNorm, outputs: list[Tensor]) -> None:

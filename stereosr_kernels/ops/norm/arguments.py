@@ -3,7 +3,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from stereosr_kernels.runtime.checks import check_map, check_vector, leading_size
+from stereosr_kernels.runtime.checks import FLOATS, check_map, check_vector, leading_size
 from stereosr_kernels.runtime.tensors import PerView, new_map
 
 
@@ -25,6 +25,8 @@ class LayerNorm(NamedTuple):
         check_map("the input", self.x, self.x)
         leading_size("the norm's weight", self.norm_weight, self.x)
         check_norm(self.norm_weight, self.norm_bias, self.x, len(self.norm_weight))
+        if self.dtype not in FLOATS or (self.dtype == torch.float64) != (self.x.dtype == torch.float64):
+            raise TypeError(f"a layer norm cannot turn {self.x.dtype} into {self.dtype}")
 
     def new_outputs(self) -> list[Tensor]:
         return [new_map(self.x, self.dtype)]

@@ -6,7 +6,7 @@ from stereosr_kernels.runtime.tensors import accumulation_dtype, view_by_view
 
 
 def layer_norm(a: LayerNorm) -> Tensor:
-    wide = accumulation_dtype(a.dtype)
+    wide = accumulation_dtype(a.x.dtype)
 
     def normalise(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         pixels = x.permute(0, 2, 3, 1).to(wide)

@@ -4,52 +4,18 @@ A program whose pixels stay on chip reads them once and writes every slab of out
 program for each slab; these are neighbours, so their repeated reads hit the cache.
 """
 
-import triton
 import triton.language as tl
 from torch import Tensor
 
 from stereosr_kernels.ops import tiles
 from stereosr_kernels.ops.pointwise.arguments import Pointwise
 from stereosr_kernels.ops.pointwise.gpu_backward import gain_gradients, weight_gradients
-from stereosr_kernels.ops.pointwise.gpu_source import Source, locate, read, read_map, sizes_of, source_of
+from stereosr_kernels.ops.pointwise.gpu_result import project_resident, weight_tile, write
+from stereosr_kernels.ops.pointwise.gpu_source import Source, locate, read, sizes_of, source_of
 from stereosr_kernels.runtime.gpu import Pair, ceil_div, kernel, launch, padded, pair, pixel_count, products
 from stereosr_kernels.runtime.precision import convolutions_allow_tf32
 
 __all__ = ["gain_gradients", "project", "project_back", "weight_gradients"]
-
-
-@triton.jit
-def _weights(
-    weight: tl.tensor, channel: tl.tensor, output: tl.tensor, C: tl.constexpr, D: tl.constexpr, BACK: tl.constexpr
-) -> tl.tensor:
-    """A channels x outputs tile of a weight that is stored D x C, or C x D on the way back."""
-    if BACK:
-        tile = tiles.load(weight + channel * D, channel < C, output, D)
-    else:
-        tile = tl.trans(tiles.load(weight + output * C, output < D, channel, C))
-    return tile
-
-
-@triton.jit
-def _write(
-    out: tl.tensor,
-    total: tl.tensor,
-    bias: tl.tuple,
-    scale: tl.tuple,
-    residual: tl.tensor,
-    place: tl.tuple,
-    output: tl.tensor,
-    D: tl.constexpr,
-) -> None:
-    """Stores a slab of `residual + scale * (total + bias)`."""
-    view, first, live = place[0], place[1], place[2]
-    if bias is not None:
-        total += tiles.load_vector(bias, view, output, D)[None, :]
-    if scale is not None:
-        total *= tiles.load_vector(scale, view, output, D)[None, :]
-    if residual is not None:
-        total += read_map(residual, place, output, D).to(tl.float32)
-    tiles.store(tiles.pixel_rows(out, first, live.shape[0], D), live, output, D, total)
 
 
 @kernel
@@ -85,22 +51,19 @@ def _project(
         pieces: tl.tuple = ()
         for piece in tl.static_range(len(channels)):
             pieces = pieces + (read(source, place, channels[piece], C).to(PLAN.dtype),)
-        for start in range(0, D, SLAB):
-            output = start + tl.arange(0, SLAB)
-            total = tl.zeros((PIXELS, SLAB), tl.float32)
-            for index in tl.static_range(len(channels)):
-                total = tiles.dot(pieces[index], _weights(weight, channels[index], output, C, D, BACK), total, PLAN)
-            _write(out, total, bias, scale, residual, place, output, D)
+        project_resident(out, pieces, weight, bias, scale, residual, place, PLAN, D, BACK, SLAB)
     else:
         output = tl.program_id(0) % SHARING * SLAB + tl.arange(0, SLAB)
         total = tl.zeros((PIXELS, SLAB), tl.float32)
         for start in range(0, PLAN.tail_start, PLAN.block):
             block = start + tl.arange(0, PLAN.block)
-            total = tiles.dot(read(source, place, block, C), _weights(weight, block, output, C, D, BACK), total, PLAN)
+            total = tiles.dot(
+                read(source, place, block, C), weight_tile(weight, block, output, C, D, BACK), total, PLAN
+            )
         if PLAN.tail > 0:
             last = PLAN.tail_start + tl.arange(0, PLAN.tail)
-            total = tiles.dot(read(source, place, last, C), _weights(weight, last, output, C, D, BACK), total, PLAN)
-        _write(out, total, bias, scale, residual, place, output, D)
+            total = tiles.dot(read(source, place, last, C), weight_tile(weight, last, output, C, D, BACK), total, PLAN)
+        write(out, total, bias, scale, residual, place, output, D)
 
 
 def _register_budget(source: Source, tensor_cores: bool, looping: bool, slab: int) -> int | None:

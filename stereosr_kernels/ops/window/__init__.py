@@ -68,7 +68,7 @@ operator = Operator(
         reference.window_attention,
         forward,
         backward,
-        keeps_outputs=True,
+        kept_outputs=2,
         for_probe=WindowAttention.for_probe,
     )
 )
