@@ -2,6 +2,7 @@
 
 import math
 
+import triton
 import triton.language as tl
 from torch import Tensor
 
@@ -10,6 +11,18 @@ from stereosr_kernels.runtime.gpu import ceil_div, kernel, launch
 from stereosr_kernels.runtime.tensors import new_floats
 
 _PARTS, _COLUMNS = 64, 32
+
+
+@triton.jit
+def column_sums(
+    first: tl.tensor, parts: tl.tensor, column: tl.tensor, END: tl.constexpr, SIZE: tl.constexpr, PARTS: tl.constexpr
+) -> tl.tensor:
+    """Sums some columns of `parts` rows that lie `SIZE` apart, `PARTS` at a time. Columns from `END` on give zero."""
+    sums = tl.zeros((PARTS, column.shape[0]), tl.float32)
+    for start in range(0, parts, PARTS):
+        part = start + tl.arange(0, PARTS)
+        sums += tiles.load(first + part.to(tl.int64) * SIZE, part < parts, column, END)
+    return tl.sum(sums, 0)
 
 
 @kernel
@@ -27,11 +40,7 @@ def _finish(
     SLABS: tl.constexpr = (SIZE + COLUMNS - 1) // COLUMNS
     view = (tl.program_id(0) // SLABS).to(tl.int64)
     column = tl.program_id(0) % SLABS * COLUMNS + tl.arange(0, COLUMNS)
-    sums = tl.zeros((PARTS, COLUMNS), tl.float32)
-    for start in range(0, parts, PARTS):
-        part = start + tl.arange(0, PARTS)
-        sums += tiles.load(partial + (view * parts + part) * SIZE, part < parts, column, SIZE)
-    total = tl.sum(sums, 0)
+    total = column_sums(partial + view * parts * SIZE, parts, column, SIZE, SIZE, PARTS)
     tl.store(weight_grad + view * WEIGHTS + column, total, column < WEIGHTS)
     tl.store(bias_grad + view * BIASES + (column - WEIGHTS), total, (column >= WEIGHTS) & (column < SIZE))
 

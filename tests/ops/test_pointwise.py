@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from stereosr_kernels import ops
 from tests.support.accuracy import check_against_float64
-from tests.support.cases import pointwise_inputs, precisions, shapes
+from tests.support.cases import parameter, pointwise_inputs, precisions, shapes
 
 
 @precisions
@@ -26,3 +26,16 @@ def test_matches_float64(device, dtype, autocast, shape, outputs, before, views,
 def test_many_outputs_in_half_precision(device, inputs, outputs, before):
     arguments = pointwise_inputs((2, inputs, 1, 5), outputs, before, 2, {"bias", "scale", "residual"})
     check_against_float64(ops.pointwise_conv2d, arguments, device, torch.float16, autocast=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=["fp32", "bf16"])
+@pytest.mark.parametrize(("views", "extras"), [(1, set()), (2, {"bias"})])
+@pytest.mark.parametrize("size", [0.0, 1.0], ids=["zero", "random"])
+def test_a_flat_scale_on_a_wide_matrix(device, dtype, views, extras, size):
+    inputs = pointwise_inputs((2, 130, 2, 3), 5, None, views, extras)
+    inputs |= {"weight": parameter(views, 5, 130, scale=0.1), "scale": parameter(views, 5, scale=size)}
+    check_against_float64(ops.pointwise_conv2d, inputs, device, dtype)
+
+
+def test_a_scale_over_many_parts(device):
+    check_against_float64(ops.pointwise_conv2d, pointwise_inputs((2, 3, 130, 131), 2, None, 2), device)

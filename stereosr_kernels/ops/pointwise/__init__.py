@@ -3,15 +3,17 @@
 Back ends provide
     project(out, a)
     project_back(out, grad, a)      out = (grad * scale) @ weight, the gradient of f(x)
-    weight_gradients(grad, a)       -> float32 sums over each view's pixels of grad^T f(x), views x O x I,
-                                       and of grad, views x O
+    weight_gradients(grad, a, wanted)
+                                    -> at least the wanted gradients of the weight, the bias and the scale
     gain_gradients(x_grad, gain_grad, f_grad, a)
                                     x_grad = f_grad * (gain + pooled_gain), gain_grad = f_grad * x
+
+With P = grad^T f(x) and S = grad, each summed over a view's pixels, the weight's gradient is scale * P, the bias's is
+scale * S, and the scale's is sum(P * weight) + S * bias. That needs no second projection and no division by the scale.
 """
 
 from collections.abc import Collection
 
-import torch
 from torch import Tensor
 
 from stereosr_kernels.ops import norm as norm_op
@@ -24,7 +26,7 @@ from stereosr_kernels.runtime.backends import kernels
 from stereosr_kernels.runtime.checks import compute_dtype
 from stereosr_kernels.runtime.definition import Definition
 from stereosr_kernels.runtime.operator import Operator
-from stereosr_kernels.runtime.tensors import PerView, Shared, new_map, per_view
+from stereosr_kernels.runtime.tensors import Shared, new_map, per_view
 
 
 def pointwise_conv2d(
@@ -65,32 +67,9 @@ def evaluate(a: Pointwise) -> Tensor:
 def backward(a: Pointwise, grad: Tensor, outputs: list[Tensor], wanted: Collection[str]) -> Gradients:
     gradients: Gradients = {}
     if any(name in wanted for name in ("weight", "bias", "scale")):
-        gradients |= _parameter_gradients(a, grad, wanted)
+        gradients |= kernels(__name__, a.x).weight_gradients(grad, a, wanted)
     if any(name in wanted for name in ("x", "norm_weight", "norm_bias", "gain", "pooled_gain")):
         gradients |= _input_gradients(a, grad, wanted)
-    return gradients
-
-
-def _rows(*parameters: PerView) -> list[Tensor]:
-    """Each parameter that is present as views x values. Pairs are joined in one copy, as each copy is a launch."""
-    present = [parameter for parameter in parameters if parameter]
-    if len(present[0]) == 1:
-        return [parameter[0].view(1, -1) for parameter in present]
-    joined = torch.cat([tensor.view(-1) for parameter in present for tensor in parameter])
-    return [part.view(2, -1) for part in joined.split([2 * parameter[0].numel() for parameter in present])]
-
-
-def _parameter_gradients(a: Pointwise, grad: Tensor, wanted: Collection[str]) -> Gradients:
-    products, sums = kernels(__name__, a.x).weight_gradients(grad, a)
-    if not a.scale:
-        return {"weight": products, "bias": sums}
-    scale, weight, *bias = _rows(a.scale, a.weight, a.bias)
-    gradients = {"weight": products * scale[:, :, None], "bias": sums * scale}
-    if "scale" in wanted:
-        # The unscaled sums give this without projecting again, and without dividing by a scale that may be zero.
-        gradients["scale"] = (products * weight.view_as(products)).sum(2)
-        if bias:
-            gradients["scale"].addcmul_(sums, bias[0])
     return gradients
 
 

@@ -1,10 +1,13 @@
+from collections.abc import Collection
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from stereosr_kernels.ops.pointwise.arguments import Pointwise, projection
+from stereosr_kernels.runtime.arguments import Gradients
 from stereosr_kernels.runtime.native import launch_cpu, partial_counts
-from stereosr_kernels.runtime.tensors import new_floats
+from stereosr_kernels.runtime.tensors import PerView, new_floats
 
 
 def keywords(a: Pointwise) -> dict[str, Any]:
@@ -20,13 +23,31 @@ def project_back(out: Tensor, grad: Tensor, a: Pointwise) -> None:
     project(out, projection(grad, a.weight, [], a.dtype)._replace(scale=a.scale), transposed=True)
 
 
-def weight_gradients(grad: Tensor, a: Pointwise) -> tuple[Tensor, Tensor]:
+def _rows(*parameters: PerView) -> list[Tensor]:
+    """Each parameter that is present as views x values. Pairs are joined in one copy."""
+    present = [parameter for parameter in parameters if parameter]
+    if len(present[0]) == 1:
+        return [parameter[0].view(1, -1) for parameter in present]
+    joined = torch.cat([tensor.view(-1) for parameter in present for tensor in parameter])
+    return [part.view(2, -1) for part in joined.split([2 * parameter[0].numel() for parameter in present])]
+
+
+def weight_gradients(grad: Tensor, a: Pointwise, wanted: Collection[str]) -> Gradients:
     outputs, inputs = grad.shape[1], a.x.shape[1]
     counts = partial_counts(a.x, len(a.weight), outputs * inputs)
     products, sums = new_floats(grad, *counts.values(), outputs, inputs), new_floats(grad, *counts.values(), outputs)
     results = {"products": products, "sums": sums}
     launch_cpu("pointwise_weight_gradients", a.x.shape, grad=grad, outputs=outputs, **results, **counts, **keywords(a))
-    return products.sum(1), sums.sum(1)
+    products, sums = products.sum(1), sums.sum(1)
+    if not a.scale:
+        return {"weight": products, "bias": sums}
+    scale, weight, *bias = _rows(a.scale, a.weight, a.bias)
+    gradients = {"weight": products * scale[:, :, None], "bias": sums * scale}
+    if "scale" in wanted:
+        gradients["scale"] = (products * weight.view_as(products)).sum(2)
+        if bias:
+            gradients["scale"].addcmul_(sums, bias[0])
+    return gradients
 
 
 def gain_gradients(x_grad: Tensor, gain_grad: Tensor, f_grad: Tensor, a: Pointwise) -> None:

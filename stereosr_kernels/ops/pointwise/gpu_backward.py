@@ -1,5 +1,7 @@
 """The gradients of a 1x1 convolution's weights and gains in Triton."""
 
+from collections.abc import Collection
+
 import torch
 import triton.language as tl
 from torch import Tensor
@@ -7,9 +9,19 @@ from torch import Tensor
 from stereosr_kernels.ops import partial_sums, tiles
 from stereosr_kernels.ops.pointwise.arguments import Pointwise
 from stereosr_kernels.ops.pointwise.gpu_source import Source, locate, read, read_gain, read_map, sizes_of, source_of
-from stereosr_kernels.runtime.gpu import ceil_div, kernel, launch, padded, pixel_count, products, tiles_per_program
+from stereosr_kernels.runtime.arguments import Gradients
+from stereosr_kernels.runtime.gpu import (
+    ceil_div,
+    kernel,
+    launch,
+    padded,
+    pair,
+    pixel_count,
+    products,
+    tiles_per_program,
+)
 from stereosr_kernels.runtime.precision import convolutions_allow_tf32
-from stereosr_kernels.runtime.tensors import new_floats
+from stereosr_kernels.runtime.tensors import new_floats, new_map
 
 # Below this many pixels a program's partial sums would outweigh what it reads.
 _LEAST_PART = 256
@@ -56,6 +68,40 @@ def _weight_gradients(
 
 
 @kernel
+def _finish_scaled(
+    weight_grad: tl.tensor,
+    bias_grad: tl.tensor | None,
+    scale_grad: tl.tensor,
+    partial: tl.tensor,
+    weights: tl.tuple,
+    biases: tl.tuple | None,
+    scales: tl.tuple,
+    parts: tl.int32,
+    C: tl.constexpr,
+    D: tl.constexpr,
+    INPUTS: tl.constexpr,
+) -> None:
+    """One program for each view and output, since the scale's gradient sums over a whole row of the weight's."""
+    SIZE: tl.constexpr = D * C + D
+    row = tl.program_id(0).to(tl.int64)
+    view, output = row // D, row % D
+    first = partial + view * parts * SIZE
+    scale = tl.load(tiles.of_view(scales, view) + output).to(tl.float32)
+    along = tl.zeros((INPUTS,), tl.float32)
+    for start in range(0, C, INPUTS):
+        channel = start + tl.arange(0, INPUTS)
+        total = partial_sums.column_sums(first + output * C, parts, channel, C, SIZE, 64)
+        tl.store(weight_grad + row * C + channel, total * scale, channel < C)
+        along += total * tl.load(tiles.of_view(weights, view) + output * C + channel, channel < C, other=0.0)
+    scale_total = tl.sum(along, 0)
+    if biases is not None:
+        bias_total = tl.sum(partial_sums.column_sums(first + D * C + output, parts, tl.arange(0, 1), 1, SIZE, 256), 0)
+        tl.store(bias_grad + row, bias_total * scale)
+        scale_total += bias_total * tl.load(tiles.of_view(biases, view) + output)
+    tl.store(scale_grad + row, scale_total)
+
+
+@kernel
 def _gain_gradients(
     x_grad: tl.tensor,
     gain_grad: tl.tensor,
@@ -82,7 +128,7 @@ def _gain_gradients(
     tiles.store(tiles.pixel_rows(gain_grad, first, PIXELS, C), live, channel, C, incoming * x)
 
 
-def weight_gradients(grad: Tensor, a: Pointwise) -> tuple[Tensor, Tensor]:
+def weight_gradients(grad: Tensor, a: Pointwise, wanted: Collection[str]) -> Gradients:
     views, outputs, inputs = len(a.weight), grad.shape[1], a.x.shape[1]
     plan = products(inputs, a.dtype, convolutions_allow_tf32())
     pixels = 32 if plan.tensor_cores else 16
@@ -106,7 +152,30 @@ def weight_gradients(grad: Tensor, a: Pointwise) -> tuple[Tensor, Tensor]:
         stages=3 if a.dtype != torch.float32 else 2,
         registers=registers,
     )
-    return partial_sums.finish(partial, outputs, inputs)
+    if a.scale:
+        return _scaled_gradients(partial, a)
+    weight_grad, bias_grad = partial_sums.finish(partial, outputs, inputs)
+    return {"weight": weight_grad, "bias": bias_grad}
+
+
+def _scaled_gradients(partial: Tensor, a: Pointwise) -> Gradients:
+    (views, parts, _), (outputs, inputs) = partial.shape, a.weight[0].shape[:2]
+    parameters = {"weight": a.weight, "bias": a.bias, "scale": a.scale}
+    # In each parameter's own dtype, since a cast would be another launch.
+    gradients = {
+        name: new_map(partial, parameter[0].dtype, (views, parameter[0].numel()), torch.contiguous_format)
+        for name, parameter in parameters.items()
+        if parameter
+    }
+    launch(
+        _finish_scaled,
+        views * outputs,
+        gradients["weight"],
+        *(gradients.get("bias"), gradients["scale"], partial, *map(pair, parameters.values())),
+        *(parts, inputs, outputs, min(128, padded(inputs))),
+        warps=8,
+    )
+    return gradients
 
 
 def gain_gradients(x_grad: Tensor, gain_grad: Tensor, f_grad: Tensor, a: Pointwise) -> None:
