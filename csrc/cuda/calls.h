@@ -31,11 +31,11 @@ struct Convolve {
   bool flipped;
 };
 
-// Splits each view's pixels into `parts`, and sums the gradients over each part: weight_sums is
-// views x parts x channels x taps and bias_sums is views x parts x channels.
+// Splits each view's pixels into `parts`, and sums the gradients over each part: `partial` is
+// views x parts x (the weight's channels x taps, then the bias's channels).
 struct WeightGradients {
   Stencil shape;
-  float *weight_sums, *bias_sums;
+  float* partial;
   Array grad, x;
   int views, parts;
 };

@@ -63,12 +63,12 @@ __global__ void __launch_bounds__(kTileThreads, K < 7 ? 3 : 2)
     __syncthreads();  // before the next tile overwrites this one
   }
 
-  const int64_t written = slot * channels + first;
+  float* own = a.partial + slot * channels * (K * K + 1);
 #pragma unroll
   for (int ky = 0; ky < K; ++ky) {
-    sum_patches(weight_sums[ky], exchange, a.weight_sums + (written * K + ky) * K, K * K, present);
+    sum_patches(weight_sums[ky], exchange, own + (first * K + ky) * K, K * K, present);
   }
-  sum_patches(bias_sum, exchange, a.bias_sums + written, 1, present);
+  sum_patches(bias_sum, exchange, own + channels * K * K + first, 1, present);
 }
 
 // Any filter and any number of channels: one thread for each view, part, tap and channel. A part is every parts-th row.
@@ -100,8 +100,9 @@ __global__ void weight_gradient_elements(const WeightGradients a) {
     weight_sum += weight_row;
     bias_sum += bias_row;
   }
-  a.weight_sums[(slot * s.channels + channel) * taps + tap] = weight_sum;
-  if (tap == taps / 2) a.bias_sums[slot * s.channels + channel] = bias_sum;  // only the centre sees every pixel
+  float* own = a.partial + slot * s.channels * (taps + 1);
+  own[channel * taps + tap] = weight_sum;
+  if (tap == taps / 2) own[s.channels * taps + channel] = bias_sum;  // only the centre sees every pixel
 }
 
 }  // namespace stereosr::cuda

@@ -32,7 +32,7 @@ Convolve read_convolve(const Call& c) {
 }
 
 WeightGradients read_weight_gradients(const Call& c) {
-  return {stencil(c), c["weight_sums"], c["bias_sums"], array(c, "grad"), array(c, "x"), c["views"], c["parts"]};
+  return {stencil(c), c["partial"], array(c, "grad"), array(c, "x"), c["views"], c["parts"]};
 }
 
 AxisSums read_axis_sums(const Call& c) {

@@ -24,7 +24,7 @@ void stencil(const Stencil& s, Dtype dtype, int64_t missing = 0) {
   const ViewArrays bias{array(s.channels, Dtype::float32), array(s.channels, Dtype::float32)};
   convolve({s, out, x, weight, bias, s.dilation > 1}, nullptr);
   const int views = s.batch, parts = 2, slots = views * parts;
-  weight_gradients({s, floats(slots * taps), floats(slots * s.channels), out, x, views, parts}, nullptr);
+  weight_gradients({s, floats(slots * (taps + s.channels)), out, x, views, parts}, nullptr);
 }
 
 void sums(int64_t inner, Dtype in, Dtype out) {

@@ -4,6 +4,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+pytest.importorskip("triton")
+
 from benchmarks.emulation.cuda import emulated_cuda, recorded_cuda
 from stereosr_kernels.ops.depthwise import gpu
 from stereosr_kernels.ops.depthwise.arguments import Depthwise
@@ -39,14 +41,14 @@ def test_convolution(batch, size):
 def test_weight_gradients(batch, size, rows):
     (x, x_end), (grad, grad_end), parts = huge_map(batch), huge_map(batch), TILES * SIDE // rows
     weight = torch.zeros(SIDE, 1, *size, dtype=torch.float64, requires_grad=True)
-    sums = {"weight_sums": torch.empty(parts, *weight.shape), "bias_sums": torch.empty(parts, SIDE)}
+    partial = torch.empty(parts, weight.numel() + SIDE)
     shape = gpu._stencil(Depthwise(x, [weight], [], 1, x.dtype))
     with emulated_cuda(last_blocks=2):
-        launch_cuda("weight_gradients", grad=grad, x=x, views=1, parts=parts, **sums, **shape)
+        launch_cuda("weight_gradients", grad=grad, x=x, views=1, parts=parts, partial=partial, **shape)
     x_end, grad_end = x_end[:, :, -rows:].double(), grad_end[:, :, -rows:].double()
     F.conv2d(x_end, weight, padding="same", groups=SIDE).backward(grad_end)
-    assert_close(sums["weight_sums"][-1], weight.grad, TOLERANCE[torch.float32])
-    assert_close(sums["bias_sums"][-1], grad_end.sum((0, 2, 3)), TOLERANCE[torch.float32])
+    assert_close(partial[-1, :-SIDE].view_as(weight), weight.grad, TOLERANCE[torch.float32])
+    assert_close(partial[-1, -SIDE:], grad_end.sum((0, 2, 3)), TOLERANCE[torch.float32])
 
 
 @layouts

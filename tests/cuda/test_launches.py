@@ -3,8 +3,14 @@ import itertools
 import pytest
 import torch
 import torch.nn.functional as F
+from torch._subclasses import FakeTensorMode
+
+pytest.importorskip("triton")
 
 from benchmarks.emulation.cuda import emulated_cuda, recorded_cuda
+from benchmarks.emulation.fake_driver import compiled_for
+from benchmarks.emulation.tracing import traced
+from stereosr_kernels import ops
 from stereosr_kernels.ops.depthwise import gpu as depthwise
 from stereosr_kernels.ops.depthwise.arguments import Depthwise
 from stereosr_kernels.ops.pooling import gpu as pooling
@@ -24,14 +30,27 @@ def sketch(*shape, dtype=torch.bfloat16):
 def test_network_filters_run_tiled_and_fill_a_card(channels, size, dilation):
     x, weight = sketch(16, channels, 30, 90), sketch(channels, 1, size, size, dtype=torch.float32)
     a = Depthwise(x, [weight], [], dilation, x.dtype)
-    with recorded_cuda() as launches:
+    with recorded_cuda() as launches, compiled_for(90) as finishes:
         depthwise.convolve(x, a, flipped=False)
         depthwise.weight_gradients(x, a)
-    forward, backward = launches[:2]
+    forward, backward = launches
+    assert [launch.name for launch in finishes] == ["_finish"]
     assert forward.kernel == f"convolve_tiles<__nv_bfloat16, {size}>"
     assert backward.kernel == f"weight_gradient_tiles<__nv_bfloat16, {size}>"
     assert [tensor.shape for tensor in forward.tensors] == [x.shape, x.shape, weight.shape]
     assert min(forward.grid[0], backward.grid[0]) >= 2 * H100_PROCESSORS
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_scale_adds_no_launch_to_the_backward_pass(dtype):
+    with FakeTensorMode():
+        x = new_map(torch.empty(2, 16, 30, 90), dtype)
+        weight, bias, scale = (
+            tuple(torch.empty(shape, dtype=dtype, requires_grad=True) for _ in range(2)) for shape in ((16, 16), 16, 16)
+        )
+        with traced() as calls:
+            torch.autograd.grad(ops.pointwise_conv2d(x, weight, bias, scale=scale), weight + bias + scale, x)
+    assert [launch.name for launch in calls[-1].launches] == ["_weight_gradients", "_finish_scaled"]
 
 
 @pytest.mark.parametrize(("shape", "means"), [((16, 64, 30, 90), (1, 1)), ((2, 64, 540, 960), (496, 826))])

@@ -2,8 +2,9 @@ import math
 
 from torch import Tensor
 
+from stereosr_kernels.ops import partial_sums
 from stereosr_kernels.ops.depthwise.arguments import Depthwise
-from stereosr_kernels.runtime.cuda import launch_cuda, sum_axis
+from stereosr_kernels.runtime.cuda import launch_cuda
 from stereosr_kernels.runtime.tensors import new_floats
 
 # The weight gradient's split depends on sizes alone, so every card adds in the same order.
@@ -27,25 +28,6 @@ def weight_gradients(grad: Tensor, a: Depthwise) -> tuple[Tensor, Tensor]:
     pixels = a.x.numel() // (views * channels)
     most_parts = min(_CHANNELS_IN_FLIGHT // channels, _MOST_PARTIAL_SUMS // math.prod(filters)) // views
     parts = max(1, min(pixels // _PIXELS_PER_PART, most_parts))
-    weight_sums, bias_sums = new_floats(grad, views, parts, *filters), new_floats(grad, views, parts, channels)
-    launch_cuda(
-        "weight_gradients",
-        weight_sums=weight_sums,
-        bias_sums=bias_sums,
-        grad=grad,
-        x=a.x,
-        views=views,
-        parts=parts,
-        **_stencil(a),
-    )
-    return _finish(weight_sums), _finish(bias_sums)
-
-
-def _finish(sums: Tensor) -> Tensor:
-    """views x parts x ... -> views x ..."""
-    views, parts, *shape = sums.shape
-    if parts == 1:
-        return sums[:, 0]
-    total = new_floats(sums, views, *shape)
-    sum_axis("part_sums", total, sums, views, math.prod(shape))
-    return total
+    partial = new_floats(grad, views, parts, math.prod(filters) + channels)
+    launch_cuda("weight_gradients", partial=partial, grad=grad, x=a.x, views=views, parts=parts, **_stencil(a))
+    return partial_sums.finish(partial, *filters)
