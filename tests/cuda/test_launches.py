@@ -61,6 +61,12 @@ def test_pooling_reads_its_input_with_a_whole_card(shape, means):
     assert launches[0].grid[0] >= H100_PROCESSORS
 
 
+def test_local_pooling_in_half_precision_moves_no_float32():
+    with recorded_cuda() as launches:
+        pooling.average(sketch(2, 64, 20, 30), sketch(2, 64, 30, 90))
+    assert {tensor.dtype for launch in launches for tensor in launch.tensors} == {torch.bfloat16}
+
+
 @pytest.mark.parametrize("size", [3, 9])
 def test_maps_weights_and_biases_mix_dtypes(size):
     for dtype, weight_dtype, bias_dtype in itertools.permutations(cuda.DTYPES):

@@ -1,11 +1,14 @@
 import itertools
 
+import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 from stereosr_kernels import ops
+from stereosr_kernels.ops.pooling import gather
 from stereosr_kernels.ops.pooling.reference import spread
+from stereosr_kernels.runtime.tensors import new_map
 from tests.support.accuracy import check_against_float64, normal
 from tests.support.cases import precisions, shapes
 
@@ -17,8 +20,25 @@ def test_matches_float64(device, dtype, autocast, shape, box):
     check_against_float64(ops.box_mean, {"x": 1 + normal(*shape), "box": box}, device, dtype, autocast)
 
 
-def test_published_box_on_a_larger_image(device):
-    check_against_float64(ops.box_mean, {"x": 3 + normal(1, 16, 190, 300), "box": (45, 135)}, device)
+@precisions
+def test_published_box_on_a_larger_image(device, dtype, autocast):
+    check_against_float64(ops.box_mean, {"x": 3 + normal(1, 16, 190, 300), "box": (45, 135)}, device, dtype, autocast)
+
+
+@pytest.mark.parametrize("value", [65504.0, 2.0**-24], ids=["largest", "smallest"])
+def test_the_ends_of_float16_survive_both_passes(device, value):
+    x = torch.full((1, 8, 30, 40), value, dtype=torch.float16, device=device, requires_grad=True)
+    means = ops.box_mean(x, (9, 13))
+    means.backward(torch.full_like(means, value))
+    assert (means == value).all()
+    assert (x.grad[:, :, 8:-8, 12:-12] == value).all()
+    assert x.grad.isfinite().all()
+
+
+def test_a_global_gradient_is_summed_before_it_is_rounded(device):
+    grad = new_map(torch.empty(2, 8, 20, 30, device=device), torch.bfloat16).zero_()
+    grad[:, :, 3, 4] = 2.0**-24
+    assert (gather(grad, grad.new_empty(2, 8, 1, 1, dtype=torch.float16)) == 2.0**-24).all()
 
 
 def test_each_pixel_reads_the_box_around_it():

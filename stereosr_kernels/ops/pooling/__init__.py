@@ -2,6 +2,7 @@
 
 Back ends provide
     average(out, x)     the box is the one that gives `out` its size; `out` may have another dtype than `x`
+    total(out, x)       the sum over each whole image
 """
 
 from collections.abc import Collection
@@ -50,10 +51,9 @@ def gather(grad: Tensor, means: Tensor) -> Tensor:
     whole = BoxMean(grad, WHOLE_IMAGE, WHOLE_IMAGE, grad.dtype)
     # The caller's own self-check does not reach this kernel, which may not even be installed.
     if means.shape[2:] == (1, 1) and (not on_gpu(grad) or self_check.trusted(operator.definition, whole, False)):
-        # Through float32, because a half-precision mean of small gradients underflows.
-        mean = new_map(means, torch.float32)
-        kernels(__name__, grad).average(mean, grad)
-        return torch.mul(mean, grad.shape[2] * grad.shape[3], out=new_map(means, means.dtype))
+        sums = new_map(means, means.dtype)
+        kernels(__name__, grad).total(sums, grad)
+        return sums
     grad = grad.float()
     for axis in (2, 3):
         size, count = grad.shape[axis], means.shape[axis]
