@@ -1,5 +1,23 @@
+from typing import Any
+
 import torch
 from torch import Tensor, nn
+
+from stereosr_kernels.runtime.routing import needs_plain_torch
+
+
+class _Blend(torch.autograd.Function):
+    """`torch.lerp` with a constant weight. torch's own backward pass spends two more launches on `1 - weight`."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, result: Tensor, weight: Tensor) -> Tensor:
+        ctx.save_for_backward(weight)
+        return torch.lerp(x, result, weight)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None]:
+        (weight,) = ctx.saved_tensors
+        return torch.addcmul(grad, grad, weight, value=-1), grad * weight, None
 
 
 class StochasticDepth(nn.Module):
@@ -19,8 +37,9 @@ class StochasticDepth(nn.Module):
         result = self.module(x)
         if not self.training or self.rate == 0:
             return result
-        keep = torch.rand((), device=x.device) >= self.rate
-        return torch.lerp(x, result, keep.to(x.dtype) / (1 - self.rate))
+        # In place, the comparison gives a float, and needs no cast.
+        weight = torch.rand((), device=x.device).ge_(self.rate).to(x.dtype) / (1 - self.rate)
+        return torch.lerp(x, result, weight) if needs_plain_torch() else _Blend.apply(x, result, weight)
 
     def extra_repr(self) -> str:
         return f"rate={self.rate}"
