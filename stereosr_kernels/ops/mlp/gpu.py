@@ -94,18 +94,20 @@ def norm_mlp(out: Tensor, a: NormMlp) -> None:
         pointwise.forward(a.contraction(hidden), [out])
         return
     plan = products(channels, a.dtype, convolutions_allow_tf32())
-    # Wide float32 pixels overflow the registers, so their norm's statistics are streamed.
-    moments = products(channels, a.x.dtype, True)
+    # Resident pixels are read once, for the norm's statistics too, but the very widest would then spill on sm_80.
+    moments = plan if plan.resident and channels < WIDEST else products(channels, a.x.dtype, True)
     pixels, step = (128, 32) if plan.resident else (64, 16)
     if channels > 128 and a.residual is None:
         step = 16  # At 32, Triton 3.6 spills this variant on sm_80.
+    # Every program reads both weights whole. Cast beforehand, they go straight from the cache to the tensor cores.
+    weights, out_weights = (pair([weight.to(a.dtype) for weight in layer]) for layer in (a.weight, a.out_weight))
     view_pixels = pixel_count(out) // views
     view_tiles = ceil_div(view_pixels, pixels)
     launch(
         _norm_mlp,
         views * view_tiles,
         out,
-        *(source_of(a.expansion()), pair(a.weight), pair(a.bias), pair(a.out_weight), pair(a.out_bias), a.residual),
+        *(source_of(a.expansion()), weights, pair(a.bias), out_weights, pair(a.out_bias), a.residual),
         *(view_pixels, view_tiles),
         *(plan, moments, a.weight[0].shape[0], pixels, step, *split(channels, 128)),
         warps=8,
