@@ -1,5 +1,7 @@
 """Window attention in Triton, with an online softmax. A program owns some queries of one head in one window."""
 
+from dataclasses import replace
+
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -32,20 +34,32 @@ def _read_keys(x: tl.tensor, task: tl.tuple, start: tl.tensor, PLAN: tl.constexp
 
 @triton.jit
 def _absorb(state: tl.tuple, asking: tl.tuple, asked: tl.tuple, PLAN: tl.constexpr, L: tl.constexpr) -> tl.tuple:
-    """A softmax's (peak, denominator, weighted values) after one more tile of keys."""
+    """A softmax's (peak, denominator, weighted values) after some more tiles of keys, which share one rescaling."""
     peak, denominator, totals = state
     query, own, queries, table, head, scale = asking
-    key, other, keys, values = asked
-    biases = windows.bias(table, head, query[:, None], key[None, :], L)
-    scores = windows.scores(attention.inner_products(queries, keys, PLAN), scale, biases, own, other)
-    new_peak = tl.maximum(peak, tl.max(scores, 1))
-    # Subtracted before scaling: a fused multiply-add would leave the rounding error of a bias like -1e10.
-    weights = tl.exp2((scores - new_peak[:, None]) * attention.LOG2_E)
+    scores: tl.tuple = ()
+    for step in tl.static_range(len(asked)):
+        key, other, keys, _ = asked[step]
+        biases = windows.bias(table, head, query[:, None], key[None, :], L)
+        scores = scores + (windows.scores(attention.inner_products(queries, keys, PLAN), scale, biases, own, other),)
+    highest = scores[0]
+    for step in tl.static_range(1, len(asked)):
+        highest = tl.maximum(highest, scores[step])
+    new_peak = tl.maximum(peak, tl.max(highest, 1))
     decay = tl.exp2((peak - new_peak) * attention.LOG2_E)
-    sums: tl.tuple = ()
-    for piece in tl.static_range(len(values)):
-        sums = sums + (tiles.dot(weights, values[piece], totals[piece] * decay[:, None], PLAN),)
-    return new_peak, denominator * decay + tl.sum(weights, 1), sums
+    totals = attention.scale_slab(totals, decay[:, None])
+    weights: tl.tuple = ()
+    for step in tl.static_range(len(asked)):
+        # Subtracted before scaling: a fused multiply-add would leave the rounding error of a bias like -1e10.
+        weights = weights + (tl.exp2((scores[step] - new_peak[:, None]) * attention.LOG2_E),)
+        sums: tl.tuple = ()
+        for piece in tl.static_range(len(totals)):
+            sums = sums + (tiles.dot(weights[step], asked[step][3][piece], totals[piece], PLAN),)
+        totals = sums
+    added = weights[0]
+    for step in tl.static_range(1, len(asked)):
+        added += weights[step]
+    return new_peak, denominator * decay + tl.sum(added, 1), totals
 
 
 @kernel
@@ -63,13 +77,12 @@ def _attend_windows(
     mask_x: tl.int32,
     PLAN: tl.constexpr,
     L: tl.constexpr,
-    WHOLE: tl.constexpr,
 ) -> None:
-    TILES: tl.constexpr = L.own_tiles if WHOLE else 1
+    TILES: tl.constexpr = L.own_tiles if L.whole else 1
     task = windows.locate((height, width, roll_y, roll_x, mask_y, mask_x), L.own_tiles // TILES, L)
     place, head, group, channels = task
     held: tl.tuple = ()
-    if WHOLE:
+    if L.whole:
         for index in tl.static_range((L.tokens + L.other - 1) // L.other):
             held = held + (_read_keys(x, task, index * L.other, PLAN, L),)
 
@@ -80,12 +93,11 @@ def _attend_windows(
         asking = query, own, queries, table, head, scale
         zeros = tl.zeros(query.shape, tl.float32)
         state = zeros + _LOWEST, zeros, attention.zero_slab(L.own, channels)
-        if WHOLE:
-            for step in tl.static_range(len(held)):
-                state = _absorb(state, asking, held[step], PLAN, L)
+        if L.whole:
+            state = _absorb(state, asking, held, PLAN, L)
         else:
             for start in range(0, L.tokens, L.other):
-                state = _absorb(state, asking, _read_keys(x, task, start, PLAN, L), PLAN, L)
+                state = _absorb(state, asking, (_read_keys(x, task, start, PLAN, L),), PLAN, L)
 
         peak, denominator, totals = state
         result = attention.scale_slab(totals, 1.0 / denominator[:, None])
@@ -105,7 +117,7 @@ def attend(out: Tensor, log_sums: Tensor, a: WindowAttention) -> None:
         windows.window_count(a) * layout.heads * (1 if whole else layout.own_tiles) * layout.slabs,
         out,
         *(log_sums, a.x, a.table[0], a.scale, *windows.sizes_of(a)),
-        *(plan, layout, whole),
+        *(plan, replace(layout, whole=whole)),
         warps=warps,
         stages=2 if plan.resident and not whole else 1,
         registers=windows.registers(plan),

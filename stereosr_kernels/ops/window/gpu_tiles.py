@@ -34,6 +34,8 @@ class Layout:
     block: int
     tail: int
     slabs: int
+    whole: bool = False
+    """A program holds all keys of a window. Only then do the shorter forms of addressing fit the registers."""
 
     def __repr__(self) -> str:
         # Triton builds symbol names and cache keys from this.
@@ -84,10 +86,22 @@ def locate(sizes: tl.tuple, GROUPS: tl.constexpr, L: tl.constexpr) -> tl.tuple:
 
 
 @triton.jit
+def _line_and_column(token: tl.tensor, L: tl.constexpr) -> tl.tuple:
+    if L.whole:
+        # Exact below 1,024. The compiler would divide such small numbers in 16 bits, at several times the cost.
+        line = (token * ((2**20 + L.columns - 1) // L.columns)) >> 20
+        column = token - line * L.columns
+    else:
+        line, column = token // L.columns, token % L.columns
+    return line, column
+
+
+@triton.jit
 def tokens_at(place: tl.tuple, token: tl.tensor, L: tl.constexpr) -> tl.tuple:
     first_row, top, left, sizes = place
     height, width, roll_y, roll_x, mask_y, mask_x = sizes
-    y, x = top + token // L.columns, left + token % L.columns
+    line, column = _line_and_column(token, L)
+    y, x = top + line, left + column
     group = tl.where(y >= height - mask_y, 2, 0) + tl.where(x >= width - mask_x, 1, 0)
     y = tl.where(y >= height - roll_y, y + (roll_y - height), y + roll_y)
     x = tl.where(x >= width - roll_x, x + (roll_x - width), x + roll_x)
@@ -110,15 +124,17 @@ def store_head(pointers: tl.tensor, live: tl.tensor, channels: tl.tuple, totals:
 
 @triton.jit
 def _table_offset(token: tl.tensor, L: tl.constexpr) -> tl.tensor:
-    inside = tl.minimum(token, L.tokens - 1)
-    return (inside // L.columns * L.table_stride + inside % L.columns) * L.heads
+    line, column = _line_and_column(tl.minimum(token, L.tokens - 1), L)
+    return (line * L.table_stride + column) * L.heads
 
 
 @triton.jit
 def bias(table: tl.tensor, head: tl.tensor, query: tl.tensor, key: tl.tensor, L: tl.constexpr) -> tl.tensor:
     """The bias between token numbers, of which one is a column and the other a row."""
     centre = table + head + ((L.rows - 1) * L.table_stride + L.columns - 1) * L.heads
-    return tl.load(centre + (_table_offset(query, L) - _table_offset(key, L))).to(tl.float32)
+    ahead, back = _table_offset(query, L), _table_offset(key, L)
+    # From a pointer for each query, an address takes one instruction, not three.
+    return tl.load(centre + ahead - back if L.whole else centre + (ahead - back)).to(tl.float32)
 
 
 @triton.jit
