@@ -1,5 +1,6 @@
 // Compiled once per instruction set. Nothing here may use a standard-library template: the linker keeps one copy of
 // each, and could hand an AVX-512 copy to an older processor.
+#include "dense.h"
 #include "depthwise.h"
 #include "epipolar.h"
 #include "epipolar_gradients.h"
@@ -22,11 +23,14 @@ const Kernels kernels = {
     .gain_gradients = gain_gradients,
     .depthwise = depthwise,
     .depthwise_weight_gradients = depthwise_weight_gradients,
+    .dense = dense,
+    .dense_weight_gradients = dense_weight_gradients,
     .norm_gate = norm_gate,
     .box_mean = box_mean,
     .epipolar = epipolar,
     .epipolar_gradients = epipolar_gradients,
     .norm_mlp = norm_mlp,
+    .gelu_gradients = gelu_gradients,
     .window_attention = window_attention,
     .window_attention_gradients = window_attention_gradients,
     .transpose = transpose_map,

@@ -64,6 +64,7 @@ struct Pointwise {
   Index outputs;
   Map residual;
   Map out;
+  Parameter gain_weight, gain_bias;  // a 1x1 convolution that the source's gain goes through first
 };
 
 struct PointwiseWeightGradients {
@@ -100,6 +101,22 @@ struct DepthwiseWeightGradients {
   Stencil stencil;
   Partials partials;
   float* sums;  // views x parts x (rows * columns + 1) x channels, the bias last
+};
+
+struct Dense {
+  Map x;
+  Parameter weight, bias;
+  Index outputs, groups;
+  bool transposed;  // for the input's gradient: the weight has `outputs` as its inputs, and its taps are reversed
+  Map residual;
+  Map out;
+};
+
+struct DenseWeightGradients {
+  Map x, grad;
+  Index outputs, groups;
+  Partials partials;
+  float* sums;  // parts x outputs x 3 x 3 x a group's channels
 };
 
 enum class Gate { none, simple, gelu };
@@ -148,6 +165,11 @@ struct NormMlp {
   Map out;
 };
 
+// Both in place, and of one element type.
+struct GeluGradients {
+  Map x, grad;
+};
+
 struct Offset {
   Index y, x;
 };
@@ -189,11 +211,14 @@ struct Kernels {
   Kernel<GainGradients> gain_gradients;
   Kernel<Depthwise> depthwise;
   Kernel<DepthwiseWeightGradients> depthwise_weight_gradients;
+  Kernel<Dense> dense;
+  Kernel<DenseWeightGradients> dense_weight_gradients;
   Kernel<NormGate> norm_gate;
   Kernel<BoxMean> box_mean;
   Kernel<ProjectedEpipolar> epipolar;
   Kernel<EpipolarGradients> epipolar_gradients;
   Kernel<NormMlp> norm_mlp;
+  Kernel<GeluGradients> gelu_gradients;
   Kernel<WindowAttention> window_attention;
   Kernel<WindowAttentionGradients> window_attention_gradients;
   Kernel<Transpose> transpose;

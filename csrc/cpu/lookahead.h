@@ -14,6 +14,12 @@ INLINE const void* address(Map map) {
   return with_type(map, [](const auto* p) INLINED -> const void* { return p; });
 }
 
+INLINE void prefetch(Map map, Index count) {
+  with_type(map, [=](const auto* p) INLINED {
+    for (Index i = 0; i < count; i += kLineFloats * sizeof(float) / sizeof *p) prefetch(p + i);
+  });
+}
+
 // Regions that will be needed soon, fetched a little at each of a known number of steps.
 class Lookahead {
  public:

@@ -23,4 +23,17 @@ inline void norm_mlp(const Job& job, const NormMlp& a) {
   });
 }
 
+inline void gelu_gradients(const Job& job, const GeluGradients& a) {
+  parallel_ranges(job, pixel_count(job) * job.channels, 4096, 0, [&](Range values, Arena) {
+    with_type(a.x + values.begin, [&]<class Element>(Element* x) {
+      Element* grad = elements<Element>(a.grad + values.begin);
+      for_vectors(values.size(), [=](Index i, auto lanes) INLINED {
+        const Vec value = load(x + i, lanes), activated = gelu(value), slope = gelu_slope(value);
+        store(x + i, activated, lanes);
+        store(grad + i, load(grad + i, lanes) * slope, lanes);
+      });
+    });
+  });
+}
+
 }  // namespace stereosr::INSTRUCTION_SET

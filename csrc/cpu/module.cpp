@@ -104,8 +104,8 @@ PYBIND11_MODULE(_cpu, m) {
     return LayerNormGradients{map(c, "x"), map(c, "grad"), norm(c), partials(c), map(c, "x_grad"), c["sums"]};
   });
   define(m, "pointwise", &Kernels::pointwise, [](Call c) {
-    return Pointwise{source(c),       c["weight"],  c["bias"],          c["scale"],
-                     c["transposed"], c["outputs"], map(c, "residual"), map(c, "out")};
+    return Pointwise{source(c),    c["weight"],        c["bias"],     c["scale"],       c["transposed"],
+                     c["outputs"], map(c, "residual"), map(c, "out"), c["gain_weight"], c["gain_bias"]};
   });
   define(m, "pointwise_weight_gradients", &Kernels::pointwise_weight_gradients, [](Call c) {
     return PointwiseWeightGradients{source(c), map(c, "grad"), c["outputs"], partials(c), c["products"], c["sums"]};
@@ -118,6 +118,13 @@ PYBIND11_MODULE(_cpu, m) {
   });
   define(m, "depthwise_weight_gradients", &Kernels::depthwise_weight_gradients, [](Call c) {
     return DepthwiseWeightGradients{map(c, "x"), map(c, "grad"), stencil(c), partials(c), c["sums"]};
+  });
+  define(m, "dense", &Kernels::dense, [](Call c) {
+    return Dense{map(c, "x"), c["weight"],     c["bias"],          c["outputs"],
+                 c["groups"], c["transposed"], map(c, "residual"), map(c, "out")};
+  });
+  define(m, "dense_weight_gradients", &Kernels::dense_weight_gradients, [](Call c) {
+    return DenseWeightGradients{map(c, "x"), map(c, "grad"), c["outputs"], c["groups"], partials(c), c["sums"]};
   });
   define(m, "norm_gate", &Kernels::norm_gate, [](Call c) {
     const int gate = c["gate"];
@@ -139,6 +146,9 @@ PYBIND11_MODULE(_cpu, m) {
   define(m, "norm_mlp", &Kernels::norm_mlp, [](Call c) {
     return NormMlp{source(c),     c["weight"], c["bias"],          c["out_weight"],
                    c["out_bias"], c["hidden"], map(c, "residual"), map(c, "out")};
+  });
+  define(m, "gelu_gradients", &Kernels::gelu_gradients, [](Call c) {
+    return GeluGradients{map(c, "x"), map(c, "grad")};
   });
   define(m, "window_attention", &Kernels::window_attention, window_attention);
   define(m, "window_attention_gradients", &Kernels::window_attention_gradients, [](Call c) {

@@ -4,20 +4,32 @@
 
 namespace stereosr::INSTRUCTION_SET {
 
-inline void pointwise(const Job& job, const Pointwise& a) {
-  const Projection projection(job, {a.weight, a.bias, a.scale, job.channels, a.outputs, 0, a.transposed});
-  const Index longest = run_length(job.channels, a.outputs);
-  const Index inputs = longest * padded(job.channels), scratch = inputs + longest * padded(a.outputs);
+inline void project_map(const Job& job, const Pointwise& a, const Projection* gain_projection) {
+  const Index channels = job.channels, longest = run_length(channels, a.outputs);
+  const Projection projection(job, {a.weight, a.bias, a.scale, channels, a.outputs, 0, a.transposed});
+  const Index inputs = longest * padded(channels), scratch = inputs + longest * padded(max(a.outputs, channels));
   parallel_ranges(job, pixel_count(job), run_grain(job, longest), scratch, [&](Range pixels, Arena arena) {
     for_runs(job, pixels, longest, [&](Range run, int view) {
-      Lookahead ahead(tile_count(run.size(), a.outputs));
+      Lookahead ahead(tile_count(run.size(), a.outputs) + (gain_projection ? tile_count(run.size(), channels) : 0));
       expect_source(ahead, job, a.source, run.end, run.size());
       ahead.add(a.residual, run.end * a.outputs, run.size() * a.outputs);
       ahead.add(a.out, run.end * a.outputs, run.size() * a.outputs);
-      const Left x = read_source(job, a.source, run, view, arena.base);
+      Source source = a.source;
+      if (gain_projection) {
+        const Left gain = as_paired_left(arena.base, source.gain + run.begin * channels, run.size(), channels);
+        source.gain = {arena.base + inputs, false, -run.begin * channels};  // a map of which only this run exists
+        gain_projection->write(gain, run, view, source.gain, {}, nullptr, &ahead);
+      }
+      const Left x = read_source(job, source, run, view, arena.base);
       projection.write(x, run, view, a.out, a.residual, arena.base + inputs, &ahead);
     });
   });
+}
+
+inline void pointwise(const Job& job, const Pointwise& a) {
+  if (!a.gain_weight.left) return project_map(job, a, nullptr);
+  const Projection gain_projection(job, {a.gain_weight, a.gain_bias, {}, job.channels, job.channels});
+  project_map(job, a, &gain_projection);
 }
 
 inline void pointwise_weight_gradients(const Job& job, const PointwiseWeightGradients& a) {

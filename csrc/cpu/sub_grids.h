@@ -1,12 +1,13 @@
 // What a depthwise filter reads. A dilated filter is a plain one on each sub-grid of every dilation-th row and column.
-// A thread walks down a strip of sub-grids, and copies each input row once into a ring: as float32, with zeros outside
+// A thread walks down a strip of a sub-grid, and copies each input row once into a ring: as float32, with zeros outside
 // the image, and with one vector of channels in consecutive places. The filter then has no edges and no strides.
 #pragma once
 #include "stencil.h"
 
 namespace stereosr::INSTRUCTION_SET {
 
-constexpr int kStencilTile = kRegisters == 32 ? 16 : 8;
+// A tile's sums, a run of taps and one input must all fit in registers.
+constexpr int kStencilTile = kRegisters == 32 ? 16 : 10, kLongestRun = kRegisters == 32 ? 7 : 4;
 
 // One vector of channels, in up to `kStencilTile` neighbours along a row of a sub-grid.
 struct StencilTile {
@@ -24,25 +25,7 @@ struct StencilTile {
   // Calls body<Taps>(first tap, inputs) for runs of taps that together cover those rows.
   template <class Body>
   INLINED void for_tap_runs(Body body) const {
-    const Index columns = rows.columns, first = rows.first, end = rows.end;
-    for (Index column = 0; column < columns;) {
-      const auto run = [&]<int Taps>() INLINED {
-        for (Index row = first; row < end; row++) {
-          body.template operator()<Taps>(row * columns + column, Line{rows.lines[row] + in_ring + column * kLanes});
-        }
-        column += Taps;
-      };
-      const Index left = columns - column;
-      if (left >= 7) {
-        run.template operator()<7>();
-      } else if (left >= 5) {
-        run.template operator()<5>();
-      } else if (left >= 3) {
-        run.template operator()<3>();
-      } else {
-        run.template operator()<1>();
-      }
-    }
+    cover<kLongestRun>(0, body);
   }
 
   // Calls body(i, place in a map, lanes) for the pixels that exist.
@@ -57,26 +40,37 @@ struct StencilTile {
       }
     }
   }
+
+ private:
+  template <int Taps, class Body>
+  INLINED void cover(Index column, Body body) const {
+    for (const Index columns = rows.columns, first = rows.first, end = rows.end; column + Taps <= columns;
+         column += Taps) {
+      for (Index row = first; row < end; row++) {
+        body.template operator()<Taps>(row * columns + column, Line{rows.lines[row] + in_ring + column * kLanes});
+      }
+    }
+    if constexpr (Taps > 1) cover<Taps - 1>(column, body);
+  }
 };
 
-// How a map is cut into tasks. Each is one row of a strip: some channels of some columns of a few sub-grids.
+// How a map is cut into tasks. Each is one row of a strip: some channels of some columns of a sub-grid.
 struct Strips {
-  Index slices, vectors, groups, phases, strips, columns, ring_rows;
+  Index slices, vectors, phases, strips, columns, ring_rows;
 
   Strips(const Job& job, const Stencil& s) {
-    constexpr Index kMostChannels = 128, kMostPhases = 4, kRingFloats = 40 << 10;
-    const Index all_phases = min(s.dilation, job.width), tiles = ceil_div(job.width, s.dilation * kStencilTile);
+    constexpr Index kMostChannels = 128, kRingFloats = 40 << 10;
+    const Index tiles = ceil_div(job.width, s.dilation * kStencilTile);
     vectors = padded(ceil_div(job.channels, ceil_div(job.channels, kMostChannels))) / kLanes;
     slices = ceil_div(job.channels, vectors * kLanes);
-    groups = ceil_div(all_phases, kMostPhases);
-    phases = ceil_div(all_phases, groups);
+    phases = min(s.dilation, job.width);
     ring_rows = min(s.rows, ceil_div(job.height, s.dilation));
-    const Index fitting = kRingFloats / (ring_rows * vectors * kLanes * phases) - (s.columns - 1);
+    const Index fitting = kRingFloats / (ring_rows * vectors * kLanes) - (s.columns - 1);
     columns = ceil_div(tiles, ceil_div(tiles, max(fitting / kStencilTile, 2))) * kStencilTile;
     strips = ceil_div(tiles * kStencilTile, columns);
   }
 
-  Index tasks(const Job& job) const { return job.batch * slices * groups * strips * job.height; }
+  Index tasks(const Job& job) const { return job.batch * slices * phases * strips * job.height; }
 };
 
 class SubGridRing {
@@ -87,7 +81,7 @@ class SubGridRing {
         input_(input),
         cut_(job, stencil),
         line_floats_((cut_.columns + stencil.columns - 1) * kLanes),
-        row_floats_(cut_.vectors * cut_.phases * line_floats_ + kLineFloats),
+        row_floats_(cut_.vectors * line_floats_ + kLineFloats),
         data_(arena.take(cut_.ring_rows * row_floats_)) {}
 
   // Calls body(tile, view) for a task's tiles. `aligned` is the map that the body touches at the tile itself.
@@ -107,30 +101,30 @@ class SubGridRing {
       if (!continuing || row == stencil_.rows - 1) copy_row(slot, place, place.y + (row - centre) * dilation);
     }
 
-    const Index step = dilation * channels, down = job_.width * step, start = row_start(place, place.y);
+    const Index step = dilation * channels, down = job_.width * step, start = offset(place.image, place.y, place.x);
     const Index next_input = (centre + 1) * down + stencil_.columns / 2 * step;
+    const Index columns = min(ceil_div(job_.width - place.x, dilation), cut_.columns);
+    // The next task's pixels are fetched in their own order, a few for each tile.
+    const Index first = start + place.channels.begin,
+                per_tile = ceil_div(kStencilTile * kLanes, padded(place.channels.size()));
+    Index fetched = 0;
     const int view = view_of_image(job_, place.image);
-    for (Index phase = 0; phase < place.phases; phase++) {
-      const Index x = place.x + phase, columns = min(ceil_div(job_.width - x, dilation), cut_.columns);
-      for (Index c = place.channels.begin; c < place.channels.end; c += kLanes) {
-        for (Index column = 0; column < columns; column += kStencilTile) {
-          const Index at = start + x * channels + column * step + c;
-          if (c % kLineFloats == 0) {
-            prefetch_pixels(input_ + (at + next_input), step);
-            prefetch_pixels(aligned + (at + down), step);
-          }
-          const Index in_ring = line(c - place.channels.begin, phase) + column * kLanes;
-          body(StencilTile{rows, in_ring, c, at, step, min(columns - column, kStencilTile), lanes_at(c, channels)},
-               view);
+    for (Index c = place.channels.begin, line = 0; c < place.channels.end; c += kLanes, line += line_floats_) {
+      for (Index column = 0; column < columns; column += kStencilTile) {
+        const Index at = start + column * step + c, pixels = min(columns - column, kStencilTile);
+        for (const Index end = min(fetched + per_tile, columns); fetched < end; fetched++) {
+          prefetch(input_ + (first + next_input + fetched * step), place.channels.size());
+          prefetch(aligned + (first + down + fetched * step), place.channels.size());
         }
+        body(StencilTile{rows, line + column * kLanes, c, at, step, pixels, lanes_at(c, channels)}, view);
       }
     }
   }
 
  private:
-  // A task's first pixel, its channels, and how many sub-grids it covers from that pixel on.
+  // A task's first pixel, and its channels.
   struct Place {
-    Index image, y, x, phases;
+    Index image, y, x;
     Range channels;
   };
 
@@ -146,38 +140,26 @@ class SubGridRing {
     const Index y = turn < in_longer ? turn / (shorter + 1) + turn % (shorter + 1) * dilation
                                      : job_.height % dilation + (turn - in_longer) / shorter +
                                            (turn - in_longer) % shorter * dilation;
-    const Index left = split_off(cut_.strips) * cut_.columns * dilation, phase = split_off(cut_.groups) * cut_.phases;
+    const Index phase = split_off(cut_.phases), left = split_off(cut_.strips) * cut_.columns * dilation;
     const Index channel = split_off(cut_.slices) * cut_.vectors * kLanes;
-    const Index phases = min(cut_.phases, min(dilation, job_.width - left) - phase);
-    return {task, y, left + phase, phases, {channel, min(channel + cut_.vectors * kLanes, job_.channels)}};
+    return {task, y, left + phase, {channel, min(channel + cut_.vectors * kLanes, job_.channels)}};
   }
 
-  Index row_start(const Place& place, Index y) const {
-    return (place.image * job_.height + y) * job_.width * job_.channels;
-  }
-  Index line(Index channel, Index phase) const { return (phase * cut_.vectors + channel / kLanes) * line_floats_; }
-
-  static INLINED void prefetch_pixels(Map map, Index step) {
-    with_type(map,
-              [=](const auto* p) INLINED { UNROLL for (int i = 0; i < kStencilTile; i++) prefetch(p + i * step); });
+  Index offset(Index image, Index y, Index x) const {
+    return ((image * job_.height + y) * job_.width + x) * job_.channels;
   }
 
   [[gnu::noinline]] void copy_row(float* slot, const Place& place, Index y) const {
-    const Index dilation = stencil_.dilation, channels = job_.channels, count = place.channels.size();
-    const Index length = line_floats_ / kLanes, line_floats = line_floats_, step = dilation * channels;
-    with_type(input_ + (row_start(place, y) + place.channels.begin), [&](const auto* row) INLINED {
-      for (Index phase = 0; phase < place.phases; phase++) {
-        const Index x = place.x + phase - stencil_.columns / 2 * dilation;
-        const Index first = x < 0 ? ceil_div(-x, dilation) : 0, end = min(ceil_div(job_.width - x, dilation), length);
-        float* lines = slot + line(0, phase);
-        for_vectors(count, [&](Index c, auto lanes) INLINED {
-          float* target = lines + c / kLanes * line_floats;
-          const auto* source = row + (x * channels + c);
-          for (Index i = 0; i < first; i++) store(target + i * kLanes, Vec{});
-          for (Index i = first; i < end; i++) store(target + i * kLanes, load(source + i * step, lanes));
-          for (Index i = end; i < length; i++) store(target + i * kLanes, Vec{});
-        });
-      }
+    const Index dilation = stencil_.dilation, step = dilation * job_.channels, length = line_floats_ / kLanes;
+    const Index x = place.x - stencil_.columns / 2 * dilation;
+    const Index first = x < 0 ? ceil_div(-x, dilation) : 0, end = min(ceil_div(job_.width - x, dilation), length);
+    with_type(input_ + (offset(place.image, y, x) + place.channels.begin), [&](const auto* row) INLINED {
+      for_vectors(place.channels.size(), [=](Index c, auto lanes) INLINED {
+        float* line = slot + c * length;
+        for (Index i = 0; i < first; i++) store(line + i * kLanes, Vec{});
+        for (Index i = first; i < end; i++) store(line + i * kLanes, load(row + (i * step + c), lanes));
+        for (Index i = end; i < length; i++) store(line + i * kLanes, Vec{});
+      });
     });
   }
 

@@ -1,6 +1,6 @@
 """Swaps the kernels into a model that someone already has. Structure nominates a block; numbers decide."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 
 from torch import nn
 
@@ -54,21 +54,22 @@ class _Survey:
         if module in self._seen:
             return
         self._seen.add(module)
-        if not self._settle(path, module):
-            for name, child in module.named_children():
-                self.visit(f"{path}.{name}" if path else name, child)
+        remaining = self._settle(path, module)
+        for name, inner in module.named_modules(prefix=path) if remaining else ():
+            if inner in remaining:
+                self.visit(name, inner)
 
-    def _settle(self, path: str, module: nn.Module) -> bool:
-        """Whether the whole module runs, or will run, on the kernels."""
+    def _settle(self, path: str, module: nn.Module) -> Collection[nn.Module]:
+        """The descendants that will still run their own code."""
         name = swap.original_class(module).__name__
         if installed := swap.installed(module):
             if isinstance(installed.pattern, linking.Link):
-                return False
+                return set(module.children())
             self.outcomes.append(Outcome(path, name, installed.pattern.name))
-            return True
+            return installed.pattern.delegates(module)
         if type(module).forward.__module__.startswith("stereosr_kernels.nn."):
             self.outcomes.append(Outcome(path, name, "already on the kernels"))
-            return True
+            return ()
         refusals = []
         for index, pattern in enumerate(self.patterns):
             if pattern.matches(module):
@@ -76,10 +77,10 @@ class _Survey:
                 if isinstance(verdict, Swap):
                     self.swaps.append((module, verdict))
                     self.outcomes.append(Outcome(path, name, pattern.name))
-                    return True
+                    return pattern.delegates(module)
                 refusals.append(Outcome(path, name, pattern.name, verdict))
         self.outcomes += refusals[:1]
-        return False
+        return set(module.children())
 
     def _verdict(self, index: int, module: nn.Module) -> Swap | str:
         pattern = self.patterns[index]

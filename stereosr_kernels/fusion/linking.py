@@ -68,7 +68,7 @@ class Chain(Link):
 
 
 class Upsampler(Chain):
-    """A network's last wide convolutions and pixel shuffles stay torch's, which runs them faster channels-last."""
+    """A network's last wide convolutions and pixel shuffles, all of which run faster channels-last."""
 
     def matches(self, module: Any) -> bool:
         steps = list(module.children()) if is_stock(module, nn.Sequential) else []

@@ -8,6 +8,8 @@ LAYER_ELEMENTS = 1 << 19
 """A single layer replaces only one or two of torch's kernels, so it needs a larger map."""
 PIXELS_PER_CHANNEL = 0.5
 """The CPU kernels pack their weights on each call, which a few pixels do not repay."""
+WINOGRAD_PIXELS = 8
+"""For each channel, and for no fewer than 128: a 3x3 filter is transformed on each call, into four times its size."""
 
 
 def repays_block(x: Tensor, channels: int, packing: float = 1.0) -> bool:
@@ -18,3 +20,7 @@ def repays_block(x: Tensor, channels: int, packing: float = 1.0) -> bool:
 
 def repays_layer(x: Tensor) -> bool:
     return x.numel() >= LAYER_ELEMENTS
+
+
+def repays_winograd(x: Tensor, outputs: int) -> bool:
+    return x.is_cpu and x.numel() // x.shape[1] >= WINOGRAD_PIXELS * max(128, x.shape[1], outputs)

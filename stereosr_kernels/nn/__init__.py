@@ -1,6 +1,7 @@
 """Drop-in modules with the state-dict keys of the released networks."""
 
 from stereosr_kernels.nn.cross_view import CVIM, RCAM, SCAM, CrossView
+from stereosr_kernels.nn.dense import Conv3x3
 from stereosr_kernels.nn.fourier import FourierBlock
 from stereosr_kernels.nn.gated_block import CHIMB, GatedBlock, NAFBlock
 from stereosr_kernels.nn.large_kernel import LargeKernelAttention
@@ -15,6 +16,7 @@ __all__ = [
     "RCAM",
     "SCAM",
     "BoxMean",
+    "Conv3x3",
     "CrossView",
     "FourierBlock",
     "GatedBlock",

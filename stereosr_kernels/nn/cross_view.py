@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from stereosr_kernels import ops
 from stereosr_kernels.nn import layers
+from stereosr_kernels.nn.dense import add_branch, branch_layers
 from stereosr_kernels.nn.norm import LayerNorm2d
 from stereosr_kernels.runtime.checks import check_map, compute_dtype
 from stereosr_kernels.runtime.routing import is_observed, needs_plain_torch
@@ -53,7 +54,7 @@ def scam(m: Any, views: Tensor) -> Tensor:
 
 def rcam(m: Any, views: Tensor, textbook: bool = False) -> Tensor:
     normalised = layers.normalise(views, (m.norm_l, m.norm_r), compute_dtype(views, m.beta))
-    queries = layers.project(m.rb.body(normalised) + normalised, (m.l_proj1, m.r_proj1))
+    queries = layers.project(add_branch(m.rb.body, normalised), (m.l_proj1, m.r_proj1))
     for view, axis in zip(halves(queries), (3 if textbook else 1, 3), strict=True):
         view -= view.mean(axis, keepdim=True)
     return _add_attention(m, views, queries)
@@ -109,8 +110,7 @@ class RCAM(CrossView):
     def __init__(self, channels: int, textbook: bool = False) -> None:
         if channels % 4:
             raise ValueError(f"RCAM works in 4 groups, which {channels} channels do not divide into")
-        first, second = (nn.Conv2d(channels, channels, 3, padding=1, groups=4) for _ in range(2))
-        body = nn.Sequential(first, nn.LeakyReLU(0.1, inplace=True), second)
+        body = branch_layers(channels, channels, 0.1, groups=4)
         super().__init__(channels, lambda: nn.Conv2d(channels, channels, 1), rb=nn.ModuleDict({"body": body}))
         self.textbook = textbook
 

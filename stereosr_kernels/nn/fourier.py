@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from stereosr_kernels import ops
 from stereosr_kernels.nn import layers
+from stereosr_kernels.nn.dense import add_branch, branch_layers
 from stereosr_kernels.runtime.checks import compute_dtype
 from stereosr_kernels.runtime.layout import arrange
 from stereosr_kernels.runtime.routing import is_exporting
@@ -20,7 +21,7 @@ def fourier_block(block: Any, x: Tensor, residual: Tensor | None = None) -> Tens
     """The block whose layers `block` holds under their released names."""
     x = x.to(compute_dtype(x))  # Once, for the three layers that read it.
     near_weight, far_weight = block.last_conv.weight.flatten(1).chunk(2, dim=1)
-    near = ops.pointwise_conv2d(block.leftbranch(x) + x, near_weight, block.last_conv.bias, residual=residual)
+    near = ops.pointwise_conv2d(add_branch(block.leftbranch, x), near_weight, block.last_conv.bias, residual=residual)
     # Two 1x1 convolutions in a row are one, and that one reads the narrow map.
     far_weight = far_weight @ block.rightbranch.conv3.weight.flatten(1)
     return ops.pointwise_conv2d(_filter_spectrum(block.rightbranch, x), far_weight, residual=near)
@@ -87,11 +88,7 @@ class FourierBlock(nn.Module):
         inner = channels // 4
         if inner < 1:
             raise ValueError(f"a Fourier block needs at least 4 channels, not {channels}")
-        self.leftbranch = nn.Sequential(
-            nn.Conv2d(channels, inner, 3, padding=1),
-            nn.LeakyReLU(SLOPE, inplace=True),
-            nn.Conv2d(inner, channels, 3, padding=1),
-        )
+        self.leftbranch = branch_layers(channels, inner, SLOPE)
         self.rightbranch = _Spectral(channels, inner)
         self.last_conv = nn.Conv2d(2 * channels, channels, 1)
 

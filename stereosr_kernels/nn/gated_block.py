@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from stereosr_kernels.nn import layers
-from stereosr_kernels.nn.large_kernel import LargeKernelAttention, large_kernel_gain
+from stereosr_kernels.nn.large_kernel import LargeKernelAttention, large_kernel_context
 from stereosr_kernels.nn.norm import LayerNorm2d
 from stereosr_kernels.nn.pooling import BoxMean
 from stereosr_kernels.runtime.checks import check_choice
@@ -21,14 +21,20 @@ def channel_attention(block: nn.Module) -> Any:
     return block._modules.get("sca", block._modules.get("sca2"))
 
 
+def _gains(block: Any, gated: Tensor, pool: Callable[[Tensor], Tensor] | None) -> dict[str, Tensor]:
+    gains = {} if pool is None else {"pooled_gain": layers.project(pool(gated), channel_attention(block)[1])}
+    if "sca1" in block._modules:
+        gains["gain"], projection = large_kernel_context(block.sca1, gated)
+        gains["gain_weight"], gains["gain_bias"] = layers.parameters(projection)
+    return gains
+
+
 def gated_block(block: Any, x: Tensor, pool: Callable[[Tensor], Tensor] | None) -> Tensor:
     """The block whose layers `block` holds under their released names. `pool` gives the box means."""
     x = layers.channels_last(x)
     gated = layers.norm_gate(x, block.norm1, block.conv1, block.conv2, "simple")
-    pooled_gain = None if pool is None else layers.project(pool(gated), channel_attention(block)[1])
-    gain = large_kernel_gain(block.sca1, gated) if "sca1" in block._modules else None
-    x = layers.project(gated, block.conv3, gain=gain, pooled_gain=pooled_gain, scale=block.beta, residual=x)
-    del gated, gain, pooled_gain
+    x = layers.project(gated, block.conv3, scale=block.beta, residual=x, **_gains(block, gated, pool))
+    del gated
 
     if "conv6" in block._modules:
         gated, projection = layers.norm_gate(x, block.norm2, block.conv4, block.conv5, "gelu"), block.conv6

@@ -3,15 +3,15 @@ from torch import Tensor, nn
 from stereosr_kernels.nn import layers
 
 
-def large_kernel_gain(attention: nn.Module, x: Tensor) -> Tensor:
-    """What large-kernel attention multiplies its input by. The module's children are its three convolutions."""
+def large_kernel_context(attention: nn.Module, x: Tensor) -> tuple[Tensor, nn.Module]:
+    """The filtered map, and the 1x1 convolution that makes a gain of it. The module's children are the three layers."""
     local, dilated, projection = attention.children()
-    return layers.project(layers.filter_channels(layers.filter_channels(x, local), dilated), projection)
+    return layers.filter_channels(layers.filter_channels(x, local), dilated), projection
 
 
 def large_kernel_attention(attention: nn.Module, x: Tensor) -> Tensor:
     x = layers.channels_last(x)
-    gain = large_kernel_gain(attention, x)
+    gain = layers.project(*large_kernel_context(attention, x))
     return gain * x if gain.requires_grad or gain.dtype != x.dtype else gain.mul_(x)
 
 

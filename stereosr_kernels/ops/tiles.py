@@ -136,8 +136,8 @@ def normal_cdf(x: tl.tensor) -> tl.tensor:
     """`gelu(x) / x` to float32's rounding, by Abramowitz and Stegun 26.2.17. It has no branches, unlike `erf`."""
     root = tl.rsqrt(1.0 + 0.2316419 * tl.abs(x))  # Squared, it is a cheaper reciprocal than a division.
     t = root * root
-    series = 0.319381530 + t * (-0.356563782 + t * (1.781477937 + t * (-1.821255978 + t * 1.330274429)))
-    beyond = _bell(x) * _DENSITY_AT_ZERO * t * series
+    series = 0.127414796 + t * (-0.142248368 + t * (0.710706871 + t * (-0.726576013 + t * 0.530702714)))
+    beyond = _bell(x) * t * series  # Their coefficients, times the density at zero.
     return tl.where(x < 0, beyond, 1.0 - beyond)
 
 

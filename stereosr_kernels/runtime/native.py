@@ -60,10 +60,10 @@ def launch_cpu(kernel: str, shape: tuple[int, ...], **arguments: Any) -> None:
     )
 
 
-def partial_counts(x: Tensor, views: int, size: int) -> dict[str, int]:
+def partial_counts(x: Tensor, views: int, size: int, least_pixels: int = 512) -> dict[str, int]:
     """How to split a sum over each view's pixels that has `size` results.
 
     The split depends on the shapes alone, so the sum has the same bits with any number of threads.
     """
     pixels = x.numel() // x.shape[1] // views
-    return {"views": views, "parts": max(1, min(pixels // 512, 64 // views, (1 << 20) // size))}
+    return {"views": views, "parts": max(1, min(pixels // least_pixels, 64 // views, (1 << 20) // size))}

@@ -9,7 +9,7 @@ from torch.nn import Parameter
 
 from stereosr_kernels.runtime.arguments import Arguments
 
-_OPTION_TYPES = (type(None), int, float, str, torch.dtype)
+_OPTION_TYPES = (type(None), bool, int, float, str, torch.dtype)
 
 
 def is_exporting() -> bool:

@@ -90,5 +90,10 @@ def transposed(x: Tensor) -> Tensor:
     return out
 
 
+def sum_dtype(dtype: torch.dtype, residual: Tensor | None) -> torch.dtype:
+    """Of a result after its residual, which keeps its own precision if that is higher."""
+    return dtype if residual is None else torch.promote_types(dtype, residual.dtype)
+
+
 def accumulation_dtype(dtype: torch.dtype) -> torch.dtype:
     return torch.promote_types(dtype, torch.float32)

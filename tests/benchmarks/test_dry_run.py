@@ -25,7 +25,7 @@ def stage_launches(pool_box):
 
 
 @pytest.mark.parametrize(("pool_box", "most_pooled"), [(None, 0.01), ((45, 135), 5.0)])
-def test_chimb_and_cvim_move_at_most_29_tensors(pool_box, most_pooled):
+def test_chimb_and_cvim_move_at_most_25_tensors(pool_box, most_pooled):
     """A full-size map counts once for each launch that reads or writes it, in float32 or in half precision alike.
 
     Everything smaller (pooled maps, their partial sums, statistics, weights) is added up apart, in elements. With the
@@ -33,7 +33,7 @@ def test_chimb_and_cvim_move_at_most_29_tensors(pool_box, most_pooled):
     """
     launches = stage_launches(pool_box)
     sizes = [tensor.numel() for launch in launches for tensor in launch.tensors]
-    assert 23 <= sum(size / MAP for size in sizes if size >= MAP) <= 29
+    assert 23 <= sum(size / MAP for size in sizes if size >= MAP) <= 25
     assert sum(size / MAP for size in sizes if size < MAP) <= most_pooled + 0.04
     assert {launch.kind for launch in launches} == {"triton", "cuda"}
 
@@ -59,8 +59,7 @@ def test_a_training_step_makes_no_needless_casts_copies_or_zeros():
     assert not {"torch.zeros", "torch.zeros_like"} & set(names)
     ours = [call for call in calls if not call.name.startswith("torch.")]
     inner = [launch.name for call in ours for launch in call.launches if launch.kind == "torch"]
-    assert not {"_to_copy", "copy_", "clone"} & set(inner)
-    assert len(inner) <= 18
+    assert inner == ["div"]  # It spreads the global mean's gradient.
 
 
 def test_the_command_says_that_it_calculates(capsys, monkeypatch):

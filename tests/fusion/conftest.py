@@ -12,7 +12,7 @@ from tests.support.calls import Calls
 @pytest.fixture(autouse=True)
 def _any_size_pays(request, monkeypatch):
     if "usual_sizes" not in request.node.name:
-        for name in ("BLOCK_ELEMENTS", "LAYER_ELEMENTS", "PIXELS_PER_CHANNEL"):
+        for name in ("BLOCK_ELEMENTS", "LAYER_ELEMENTS", "PIXELS_PER_CHANNEL", "WINOGRAD_PIXELS"):
             monkeypatch.setattr(sizes, name, 0)
 
 

@@ -29,7 +29,10 @@ def pair(height=7, width=16):
 NETWORKS = {
     "cvhssr": (cvhssr, {"gated block": 2, "CVIM": 2}),
     "nafssr": (lambda: randomise(networks.Network(False, 8, 2, 2, None)), {"gated block": 2, "SCAM": 2}),
-    "swinfsr": (lambda: randomise(swinfsr.SwinFSR(1, 2, 12, 2, 2)), {"Swin layer": 2, "Fourier block": 2, "RCAM": 1}),
+    "swinfsr": (
+        lambda: randomise(swinfsr.SwinFSR(1, 2, 12, 2, 2)),
+        {"Swin layer": 2, "Fourier block": 2, "RCAM": 1, "3x3 convolution": 1},
+    ),
 }
 
 
@@ -317,3 +320,21 @@ def test_an_upsampler_keeps_its_strides(fuse_and_compare):
     tail = nn.Sequential(nn.Conv2d(8, 128, 3, padding=1), nn.PixelShuffle(2))
     fuse_and_compare(randomise(nn.Sequential(networks.NAFBlock(8, None), tail)), torch.randn(2, 8, 5, 6))
     assert type(tail) is not nn.Sequential
+
+
+def test_convolutions_inside_a_delegate_are_swapped(fuse_and_compare, kernels_run_by):
+    model, x = randomise(swinfsr.SwinFSR(1, 2, 64, 1, 2).conv_after_body), torch.rand(2, 64, 6, 9)
+    report = fuse_and_compare(model, x, strict=True)
+    assert [outcome.path for outcome in report.swapped] == ["", "leftbranch.0", "leftbranch.2"]
+    assert kernels_run_by(model, x).count("conv3x3") == 2
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"stride": 2}, {"padding": 0}, {"padding_mode": "reflect"}, {"dilation": 2, "padding": 2}, {"groups": 4}, "norm"],
+    ids=str,
+)
+def test_other_3x3_convolutions_are_passed_over(change):
+    layer = nn.Conv2d(16, 16, 3, **{"padding": 1} | ({} if change == "norm" else change))
+    report = sk.fuse(nn.utils.parametrizations.weight_norm(layer) if change == "norm" else layer, strict=True)
+    assert not report.swapped

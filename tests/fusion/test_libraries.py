@@ -48,7 +48,7 @@ def small_hat():
 
 def test_hat(fuse_and_compare, kernels_run_by):
     model, x = small_hat(), torch.rand(3, 3, 12, 8)
-    assert swapped(fuse_and_compare(model, x, strict=True)) == {"HAT layer": 4}
+    assert swapped(fuse_and_compare(model, x, strict=True)) == {"HAT layer": 4, "3x3 convolution": 1}
     assert kernels_run_by(model, x).count("window_attention") == 4
 
 

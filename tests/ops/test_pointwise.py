@@ -12,7 +12,7 @@ from tests.support.cases import parameter, pointwise_inputs, precisions, shapes
 @given(
     shape=shapes(),
     outputs=st.sampled_from([3, 17, 48, 96]),
-    before=st.sampled_from([None, "norm", "gain", "global", "local", "both"]),
+    before=st.sampled_from([None, "norm", "gain", "global", "local", "both", "projected gain", "all"]),
     views=st.sampled_from([1, 2]),
     extras=st.sets(st.sampled_from(["bias", "scale", "residual"])),
 )
@@ -39,3 +39,16 @@ def test_a_flat_scale_on_a_wide_matrix(device, dtype, views, extras, size):
 
 def test_a_scale_over_many_parts(device):
     check_against_float64(ops.pointwise_conv2d, pointwise_inputs((2, 3, 130, 131), 2, None, 2), device)
+
+
+@pytest.mark.parametrize("channels", [48, 64, 70])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=["fp32", "fp16"])
+def test_a_projected_gain(device, channels, dtype):
+    inputs = pointwise_inputs((2, channels, 5, 27), channels, "all", 2)
+    check_against_float64(ops.pointwise_conv2d, inputs, device, dtype, autocast=dtype != torch.float32)
+
+
+@pytest.mark.parametrize("missing", ["gain", "gain_weight"])
+def test_a_gain_projection_must_be_whole(missing):
+    with pytest.raises(ValueError, match="needs a gain"):
+        ops.pointwise_conv2d(**pointwise_inputs((1, 4, 2, 2), 4, "projected gain") | {missing: None})

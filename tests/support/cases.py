@@ -39,9 +39,12 @@ def pointwise_inputs(shape, outputs, before=None, views=1, extras=("bias", "scal
         inputs["norm"] = norm(views, channels)
     if before in ("gain", "both"):
         inputs["gain"] = normal(*shape)
+    if before in ("projected gain", "all"):
+        inputs |= {"gain": normal(*shape), "gain_weight": parameter(views, channels, channels, scale=channels**-0.5)}
+        inputs["gain_bias"] = parameter(views, channels) if "bias" in extras else None
     if before == "global":
         inputs["pooled_gain"] = normal(batch, channels, 1, 1)
-    if before in ("local", "both"):
+    if before in ("local", "both", "all"):
         inputs["pooled_gain"] = normal(batch, channels, max(1, height - 3), max(1, width - 4))
     if "bias" in extras:
         inputs["bias"] = parameter(views, outputs)
@@ -59,6 +62,17 @@ def depthwise_inputs(shape, size, dilation=1, views=1, bias=True):
         "weight": weight,
         "bias": parameter(views, shape[1]) if bias else None,
         "dilation": dilation,
+    }
+
+
+def dense_inputs(shape, outputs, groups=1, bias=True, residual=True):
+    batch, channels, height, width = shape
+    return {
+        "x": 0.5 + normal(batch, groups * channels, height, width),
+        "weight": normal(groups * outputs, channels, 3, 3, scale=(9 * channels) ** -0.5),
+        "bias": normal(groups * outputs) if bias else None,
+        "groups": groups,
+        "residual": normal(batch, groups * outputs, height, width) if residual else None,
     }
 
 
@@ -102,6 +116,8 @@ def _small(shape):
         "layer_norm": (ops.layer_norm2d, layer_norm_inputs(shape, views=2)),
         "pointwise_norm": (ops.pointwise_conv2d, pointwise_inputs(shape, 6, "norm", views=2)),
         "pointwise_gain": (ops.pointwise_conv2d, pointwise_inputs(shape, 6, "both")),
+        "pointwise_projected_gain": (ops.pointwise_conv2d, pointwise_inputs(shape, 6, "all")),
+        "conv3x3": (ops.conv3x3, dense_inputs(shape, 3)),
         "depthwise": (ops.depthwise_conv2d, depthwise_inputs(shape, (3, 3), dilation=2)),
         "norm_gate": (ops.norm_gate, norm_gate_inputs(shape, 12, "gelu")),
         "box_mean": (ops.box_mean, {"x": normal(*shape), "box": (3, 4)}),

@@ -71,9 +71,9 @@ class GatedNetwork(StereoNetwork):
             block = sk.nn.GatedBlock(width, mixing, feed_forward)
             return Stage(block, CROSS_VIEWS[cross_view if index in crossed else "none"](width))
 
-        self.intro = nn.Conv2d(3, width, 3, padding=1)
+        self.intro = sk.nn.Conv3x3(3, width)
         self.body = nn.Sequential(*(StochasticDepth(stage(index), stochastic_depth) for index in range(depth)))
-        self.up = nn.Sequential(nn.Conv2d(width, 3 * scale**2, 3, padding=1))
+        self.up = nn.Sequential(sk.nn.Conv3x3(width, 3 * scale**2))
         self.pool_box = pool_box
 
     @property

@@ -98,21 +98,19 @@ class SwinFSR(StereoNetwork):
         if textbook:
             # Marks the weights, which would otherwise load into the released network and give wrong pictures.
             self.register_buffer("textbook", torch.ones(()))
-        self.conv_first = nn.Conv2d(3, width, 3, padding=1)
+        self.conv_first = sk.nn.Conv3x3(3, width)
         self.conv_feature = unused(nn.Conv2d(2 * width, width, 3, padding=1))
         self.conv = unused(nn.Conv2d(width, width, 1))
         self.patch_embed = nn.ModuleDict({"norm": sk.nn.LayerNorm2d(width, eps=1e-5)})
         self.layers = nn.ModuleList(stage(number) for number in range(depth))
         self.norm = unused(nn.LayerNorm(width))
         self.conv_after_body = sk.nn.FourierBlock(width)
-        self.conv_before_upsample = nn.Sequential(
-            nn.Conv2d(width, TAIL_WIDTH, 3, padding=1), nn.LeakyReLU(inplace=True)
-        )
+        self.conv_before_upsample = nn.Sequential(sk.nn.Conv3x3(width, TAIL_WIDTH), nn.LeakyReLU(inplace=True))
         self.upsample = nn.Sequential()
         for _ in range(scale.bit_length() - 1):
-            self.upsample.extend([nn.Conv2d(TAIL_WIDTH, 4 * TAIL_WIDTH, 3, padding=1), nn.PixelShuffle(2)])
+            self.upsample.extend([sk.nn.Conv3x3(TAIL_WIDTH, 4 * TAIL_WIDTH), nn.PixelShuffle(2)])
         self.last_drop = nn.Dropout2d(dropout)
-        self.conv_last = nn.Conv2d(TAIL_WIDTH, 3, 3, padding=1)
+        self.conv_last = sk.nn.Conv3x3(TAIL_WIDTH, 3)
 
     @property
     def architecture(self) -> Architecture:

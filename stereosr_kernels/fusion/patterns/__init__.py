@@ -1,7 +1,12 @@
 """The built-in patterns, in the order that they are tried. Variants of one structure differ only in mathematics."""
 
 from stereosr_kernels.fusion.pattern import Pattern
-from stereosr_kernels.fusion.patterns.convolutions import DepthwiseConvolution, FourierBlock, LargeKernelAttention
+from stereosr_kernels.fusion.patterns.convolutions import (
+    DenseConvolution,
+    DepthwiseConvolution,
+    FourierBlock,
+    LargeKernelAttention,
+)
 from stereosr_kernels.fusion.patterns.cross_view import CVIM, RCAM, SCAM
 from stereosr_kernels.fusion.patterns.gated import GatedBlock, GatedFeedForward
 from stereosr_kernels.fusion.patterns.norm import ChannelNorm
@@ -26,6 +31,7 @@ PATTERNS: tuple[Pattern, ...] = (
     GatedFeedForward("simple"),
     LargeKernelAttention(),
     DepthwiseConvolution(),
+    DenseConvolution(),
     ChannelNorm(),
     ChannelNorm(1e-5),
     ChannelNorm(1e-6),

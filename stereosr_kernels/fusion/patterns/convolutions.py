@@ -4,10 +4,11 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from stereosr_kernels import ops
 from stereosr_kernels.fusion import sizes
 from stereosr_kernels.fusion.layouts import is_channels_last
 from stereosr_kernels.fusion.pattern import Inputs, Pattern, map_probe
-from stereosr_kernels.fusion.patterns.structure import at, is_depthwise, is_pointwise
+from stereosr_kernels.fusion.patterns.structure import at, is_dense_3x3, is_depthwise, is_pointwise
 from stereosr_kernels.nn import layers
 from stereosr_kernels.nn.fourier import fourier_block
 from stereosr_kernels.nn.large_kernel import large_kernel_attention
@@ -55,6 +56,24 @@ class DepthwiseConvolution(Pattern):
 
     def forward(self, module: Any, *inputs: Tensor) -> Tensor:
         return layers.filter_channels(inputs[0], module)
+
+
+class DenseConvolution(Pattern):
+    name = "3x3 convolution"
+
+    def matches(self, module: Any) -> bool:
+        # Models are full of these, so one whose weight is computed or lazy is passed over, not reported.
+        plain = is_dense_3x3(module) and type(module._parameters.get("weight")) is nn.Parameter
+        return plain and min(module.in_channels, module.out_channels) >= 16 * module.groups
+
+    def probes(self, module: Any) -> list[Inputs]:
+        return [(map_probe(module.in_channels, 1, 3, 4),)]
+
+    def pays(self, module: Any, *inputs: Any) -> bool:
+        return sizes.repays_winograd(inputs[0], module.out_channels)
+
+    def forward(self, module: Any, *inputs: Tensor) -> Tensor:
+        return ops.conv3x3(inputs[0], module.weight, module.bias, module.groups)
 
 
 class FourierBlock(Pattern):

@@ -38,6 +38,10 @@ def is_depthwise_3x3(layer: Any) -> bool:
     return is_depthwise(layer) and layer.kernel_size == (3, 3) and layer.dilation == (1, 1)
 
 
+def is_dense_3x3(layer: Any) -> bool:
+    return _keeps_size(layer) and layer.kernel_size == (3, 3) and layer.dilation == (1, 1) and not is_depthwise(layer)
+
+
 def is_linear(layer: Any) -> bool:
     return is_stock(layer, nn.Linear)
 

@@ -50,8 +50,10 @@ def _attend(
     for start in tl.range(0, width, OTHER, disable_licm=BLOCK + TAIL > 128):
         present = start + tl.arange(0, OTHER) < width
         keys = attention.operand(rows.view_rows(queries, right_start, 1 - view, line + start, OTHER, C), present, PLAN)
-        # Every step has a key, so the peak is finite from the first one on.
-        scores = tl.where(present[None, :], attention.inner_products(own, keys, PLAN), float("-inf"))
+        scores = attention.inner_products(own, keys, PLAN)
+        # Every step has a key, so the peak is finite from the first one on. Only the last step needs a mask.
+        if start + OTHER > width:
+            scores = tl.where(present[None, :], scores, float("-inf"))
         new_peak = tl.maximum(peak, tl.max(scores, 1) * SCALE)
         shares = tl.exp2(scores * SCALE - new_peak[:, None])
         decay = tl.exp2(peak - new_peak)

@@ -2,12 +2,11 @@
 
 Back ends provide
     norm_mlp(out, a)
+    gelu_gradients(x, grad)     in place: x becomes gelu(x), and the gradient of gelu(x) becomes that of x
 """
 
 from collections.abc import Collection
 
-import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from stereosr_kernels.ops import pointwise
@@ -19,7 +18,7 @@ from stereosr_kernels.runtime.backends import kernels
 from stereosr_kernels.runtime.checks import compute_dtype
 from stereosr_kernels.runtime.definition import Definition
 from stereosr_kernels.runtime.operator import Operator
-from stereosr_kernels.runtime.tensors import Shared, dense, per_view
+from stereosr_kernels.runtime.tensors import Shared, per_view
 
 _CONTRACTION_FIELDS = {"out_weight": "weight", "out_bias": "bias"}
 
@@ -49,15 +48,13 @@ def forward(a: NormMlp, outputs: list[Tensor]) -> None:
 
 def backward(a: NormMlp, grad: Tensor, outputs: list[Tensor], wanted: Collection[str]) -> Gradients:
     hidden = pointwise.evaluate(a.expansion())
-    gradients: Gradients = {}
-    if any(name in wanted for name in _CONTRACTION_FIELDS):
-        found = pointwise.backward(a.contraction(dense(F.gelu(hidden))), grad, [], ["weight"])
-        gradients = {ours: found[theirs] for ours, theirs in _CONTRACTION_FIELDS.items()}
-    if all(name in gradients for name in wanted):
-        return gradients
     hidden_grad = pointwise.backward(a.contraction(hidden), grad, [], ["x"])["x"]
-    torch.ops.aten.gelu_backward.grad_input(hidden_grad, hidden, grad_input=hidden_grad)
-    return gradients | pointwise.backward(a.expansion(), hidden_grad, [], wanted)
+    kernels(__name__, a.x).gelu_gradients(hidden, hidden_grad)
+    gradients = pointwise.backward(a.expansion(), hidden_grad, [], wanted)
+    if any(name in wanted for name in _CONTRACTION_FIELDS):
+        found = pointwise.backward(a.contraction(hidden), grad, [], ["weight"])
+        gradients |= {ours: found[theirs] for ours, theirs in _CONTRACTION_FIELDS.items()}
+    return gradients
 
 
 operator = Operator(Definition("norm_mlp", NormMlp, reference.norm_mlp, forward, backward))

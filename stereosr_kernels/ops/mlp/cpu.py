@@ -7,3 +7,7 @@ from stereosr_kernels.runtime.native import launch_cpu
 
 def norm_mlp(out: Tensor, a: NormMlp) -> None:
     launch_cpu("norm_mlp", a.x.shape, out=out, hidden=a.weight[0].shape[0], **keywords(a.expansion()) | a._asdict())
+
+
+def gelu_gradients(x: Tensor, grad: Tensor) -> None:
+    launch_cpu("gelu_gradients", x.shape, x=x, grad=grad)

@@ -113,3 +113,22 @@ def norm_mlp(out: Tensor, a: NormMlp) -> None:
         warps=8,
         stages=2 if plan.resident else 1,
     )
+
+
+@kernel
+def _gelu_gradients(
+    x: tl.tensor, grad: tl.tensor, pixels: tl.int64, D: tl.constexpr, PIXELS: tl.constexpr, SLAB: tl.constexpr
+) -> None:
+    SLABS: tl.constexpr = (D + SLAB - 1) // SLAB
+    channel = tl.program_id(0) % SLABS * SLAB + tl.arange(0, SLAB)
+    first, live = tiles.pixel_tile(tl.full((), 0, tl.int32), tl.program_id(0) // SLABS, pixels, PIXELS)
+    values, grads = tiles.pixel_rows(x, first, PIXELS, D), tiles.pixel_rows(grad, first, PIXELS, D)
+    value = tiles.load(values, live, channel, D).to(tl.float32)
+    incoming = tiles.load(grads, live, channel, D).to(tl.float32)
+    tiles.store(values, live, channel, D, value * tiles.normal_cdf(value))
+    tiles.store(grads, live, channel, D, incoming * tiles.gelu_slope(value))
+
+
+def gelu_gradients(x: Tensor, grad: Tensor) -> None:
+    channels, count, pixels, slab = x.shape[1], pixel_count(x), 16, 128
+    launch(_gelu_gradients, ceil_div(count, pixels) * ceil_div(channels, slab), x, grad, count, channels, pixels, slab)

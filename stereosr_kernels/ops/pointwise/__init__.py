@@ -28,6 +28,8 @@ from stereosr_kernels.runtime.definition import Definition
 from stereosr_kernels.runtime.operator import Operator
 from stereosr_kernels.runtime.tensors import Shared, new_map, per_view
 
+_GAIN_FIELDS = {"x": "gain", "weight": "gain_weight", "bias": "gain_bias"}
+
 
 def pointwise_conv2d(
     x: Tensor,
@@ -36,21 +38,24 @@ def pointwise_conv2d(
     *,
     norm: Norm = NO_NORM,
     gain: Tensor | None = None,
+    gain_weight: Shared | None = None,
+    gain_bias: Shared | None = None,
     pooled_gain: Tensor | None = None,
     scale: Shared | None = None,
     residual: Tensor | None = None,
 ) -> Tensor:
     """`residual + scale * conv1x1(f(x))`, where `f(x)` is `x`, `norm(x)` or `x * (gain + pooled_gain)`.
 
-    `weight` is O x C or O x C x 1 x 1; `bias` and `scale` hold O values. `gain` has the size of `x`. `pooled_gain` has
-    the size of a `box_mean` of `x`, and each pixel reads the box around it. Under autocast a float32 residual keeps the
-    result in float32.
+    `weight` is O x C or O x C x 1 x 1; `bias` and `scale` hold O values. `gain` has the size of `x`, and with a C x C
+    `gain_weight` it first goes through a 1x1 convolution of its own. `pooled_gain` has the size of a `box_mean` of `x`,
+    and each pixel reads the box around it. Under autocast a float32 residual keeps the result in float32.
     """
-    norm_weights, norm_biases, weights, biases, scales = per_view(norm.weight, norm.bias, weight, bias, scale)
-    dtype = compute_dtype(x, *weights)
-    return operator(
-        Pointwise(x, norm_weights, norm_biases, norm.eps, gain, pooled_gain, weights, biases, scales, residual, dtype)
+    norm_weights, norm_biases, weights, biases, scales, gain_weights, gain_biases = per_view(
+        norm.weight, norm.bias, weight, bias, scale, gain_weight, gain_bias
     )
+    source = x, norm_weights, norm_biases, norm.eps, gain, pooled_gain
+    dtype = compute_dtype(x, *weights)
+    return operator(Pointwise(*source, weights, biases, scales, residual, dtype, gain_weights, gain_biases))
 
 
 def forward(a: Pointwise, outputs: list[Tensor]) -> None:
@@ -65,12 +70,22 @@ def evaluate(a: Pointwise) -> Tensor:
 
 
 def backward(a: Pointwise, grad: Tensor, outputs: list[Tensor], wanted: Collection[str]) -> Gradients:
+    if a.gain_weight:
+        return _through_gain_projection(a, grad, wanted)
     gradients: Gradients = {}
     if any(name in wanted for name in ("weight", "bias", "scale")):
         gradients |= kernels(__name__, a.x).weight_gradients(grad, a, wanted)
     if any(name in wanted for name in ("x", "norm_weight", "norm_bias", "gain", "pooled_gain")):
         gradients |= _input_gradients(a, grad, wanted)
     return gradients
+
+
+def _through_gain_projection(a: Pointwise, grad: Tensor, wanted: Collection[str]) -> Gradients:
+    inner = {theirs: ours for theirs, ours in _GAIN_FIELDS.items() if ours in wanted}
+    layer = a.gain_projection()
+    gradients = backward(a.with_gain(evaluate(layer)), grad, [], [*wanted, "gain"] if inner else wanted)
+    found = backward(layer, gradients["gain"], [], inner) if inner else {}
+    return gradients | {ours: found[theirs] for theirs, ours in inner.items()}
 
 
 def _input_gradients(a: Pointwise, grad: Tensor, wanted: Collection[str]) -> Gradients:

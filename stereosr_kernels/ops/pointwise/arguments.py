@@ -5,7 +5,9 @@ from torch import Tensor
 
 from stereosr_kernels.ops.norm.arguments import LayerNorm, check_norm
 from stereosr_kernels.runtime.checks import check_map, check_parameter, check_vector, leading_size
-from stereosr_kernels.runtime.tensors import PerView, new_map, with_channels
+from stereosr_kernels.runtime.tensors import PerView, new_map, sum_dtype, with_channels
+
+_ABSENT: PerView = []
 
 
 class Pointwise(NamedTuple):
@@ -20,12 +22,23 @@ class Pointwise(NamedTuple):
     scale: PerView
     residual: Tensor | None
     dtype: torch.dtype
+    gain_weight: PerView = _ABSENT
+    gain_bias: PerView = _ABSENT
 
     def norm(self) -> LayerNorm:
         return LayerNorm(self.x, self.norm_weight, self.norm_bias, self.eps, self.dtype)
 
     def has_gain(self) -> bool:
         return self.gain is not None or self.pooled_gain is not None
+
+    def gain_projection(self) -> "Pointwise":
+        if self.gain is None or not self.gain_weight:
+            raise ValueError("a gain's weight needs a gain, and its bias needs that weight")
+        return projection(self.gain, self.gain_weight, self.gain_bias, self.dtype)
+
+    def with_gain(self, projected: Tensor) -> "Pointwise":
+        """The same computation, given the result of `gain_projection`."""
+        return self._replace(gain=projected, gain_weight=[], gain_bias=[])
 
     def check(self) -> None:
         x, views = self.x, len(self.weight)
@@ -39,6 +52,12 @@ class Pointwise(NamedTuple):
             raise ValueError("give a norm or a gain, not both")
         if self.gain is not None:
             check_map("the gain", self.gain, x, x.shape)
+        if self.gain_weight or self.gain_bias:
+            gain = self.gain_projection().x
+            check_parameter(
+                "the gain's weight", self.gain_weight, gain, views, (inputs, inputs, 1, 1), (inputs, inputs)
+            )
+            check_vector("the gain's bias", self.gain_bias, gain, views, inputs)
         if self.pooled_gain is not None:
             check_map("the pooled gain", self.pooled_gain, x)
             pooled = self.pooled_gain.shape
@@ -48,7 +67,7 @@ class Pointwise(NamedTuple):
             check_map("the residual", self.residual, x, with_channels(x, outputs))
 
     def result_dtype(self) -> torch.dtype:
-        return self.dtype if self.residual is None else torch.promote_types(self.dtype, self.residual.dtype)
+        return sum_dtype(self.dtype, self.residual)
 
     def new_outputs(self) -> list[Tensor]:
         return [new_map(self.x, self.result_dtype(), with_channels(self.x, self.weight[0].shape[0]))]

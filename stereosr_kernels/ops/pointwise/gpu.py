@@ -4,18 +4,31 @@ A program whose pixels stay on chip reads them once and writes every slab of out
 program for each slab; these are neighbours, so their repeated reads hit the cache.
 """
 
+import triton
 import triton.language as tl
 from torch import Tensor
 
-from stereosr_kernels.ops import tiles
+from stereosr_kernels.ops import pointwise, tiles
 from stereosr_kernels.ops.pointwise.arguments import Pointwise
 from stereosr_kernels.ops.pointwise.gpu_backward import gain_gradients, weight_gradients
-from stereosr_kernels.ops.pointwise.gpu_result import project_resident, weight_tile, write
+from stereosr_kernels.ops.pointwise.gpu_result import project_resident, resident_product, weight_tile, write
 from stereosr_kernels.ops.pointwise.gpu_source import Source, locate, read, sizes_of, source_of
-from stereosr_kernels.runtime.gpu import Pair, ceil_div, kernel, launch, padded, pair, pixel_count, products
+from stereosr_kernels.runtime.gpu import Pair, Products, ceil_div, kernel, launch, padded, pair, pixel_count, products
 from stereosr_kernels.runtime.precision import convolutions_allow_tf32
 
 __all__ = ["gain_gradients", "project", "project_back", "weight_gradients"]
+
+
+@triton.jit
+def _project_gain(
+    source: Source, place: tl.tuple, weights: tl.tuple, bias: tl.tuple, channel: tl.tensor, PLAN: tl.constexpr
+) -> tl.tensor:
+    view, first, live = place[0], place[1], place[2]
+    pixels = tiles.load_resident(tiles.pixel_rows(source.gain, first, live.shape[0], PLAN.channels), live, PLAN)
+    gain = resident_product(pixels, tiles.of_view(weights, view), channel, PLAN, PLAN.channels, False)
+    if bias is not None:
+        gain += tiles.load_vector(bias, view, channel, PLAN.channels)[None, :]
+    return gain
 
 
 @kernel
@@ -26,6 +39,8 @@ def _project(
     bias: tl.tuple,
     scale: tl.tuple,
     residual: tl.tensor,
+    gain_weights: tl.tuple,
+    gain_bias: tl.tuple,
     view_pixels: tl.int64,
     view_tiles: tl.int32,
     height: tl.int32,
@@ -50,7 +65,12 @@ def _project(
         channels = tiles.piece_channels(0, PLAN.block, PLAN.tail)
         pieces: tl.tuple = ()
         for piece in tl.static_range(len(channels)):
-            pieces = pieces + (read(source, place, channels[piece], C).to(PLAN.dtype),)
+            gain = (
+                None
+                if gain_weights is None
+                else _project_gain(source, place, gain_weights, gain_bias, channels[piece], PLAN)
+            )
+            pieces = pieces + (read(source, place, channels[piece], C, gain).to(PLAN.dtype),)
         project_resident(out, pieces, weight, bias, scale, residual, place, PLAN, D, BACK, SLAB)
     else:
         output = tl.program_id(0) % SHARING * SLAB + tl.arange(0, SLAB)
@@ -77,21 +97,27 @@ def _register_budget(source: Source, tensor_cores: bool, looping: bool, slab: in
     return 128 if scaled or (looping and not normalised) else None
 
 
-def _run(out: Tensor, source: Source, after: tuple[Pair, Pair, Tensor | None], a: Pointwise, back: bool) -> None:
-    views, inputs, outputs = len(a.weight), source.x.shape[1], out.shape[1]
+def _plan(inputs: int, outputs: int, a: Pointwise) -> Products:
     # Holding a wide pixel pays only if several slabs use it.
-    plan = products(inputs, a.dtype, convolutions_allow_tf32(), resident_bytes=384 if outputs > 64 else 192)
+    return products(inputs, a.dtype, convolutions_allow_tf32(), resident_bytes=384 if outputs > 64 else 192)
+
+
+def _run(out: Tensor, source: Source, layers: tuple[Pair | Tensor, ...], a: Pointwise, back: bool) -> None:
+    views, inputs, outputs = len(a.weight), source.x.shape[1], out.shape[1]
+    plan = _plan(inputs, outputs, a)
     looping = plan.resident and outputs > 64
     widest = 128 if outputs <= 128 and plan.tensor_cores else 64
     slab = 32 if looping else min(widest, padded(outputs))
     pixels = 128 if plan.tensor_cores and inputs % 4 == outputs % 4 == 0 else 64
     view_pixels = pixel_count(out) // views
     view_tiles = ceil_div(view_pixels, pixels)
+    # Each program reads the whole weight, and a large one in float32 would outweigh its pixels.
+    weights = [weight.to(a.dtype) for weight in a.weight] if looping and inputs > 128 else a.weight
     launch(
         _project,
         views * view_tiles * (1 if plan.resident else ceil_div(outputs, slab)),
         out,
-        *(source, pair(a.weight), *after),
+        *(source, pair(weights), *layers),
         *(view_pixels, view_tiles, *sizes_of(a)),
         *(plan, outputs, back, pixels, slab),
         warps=8,
@@ -101,8 +127,12 @@ def _run(out: Tensor, source: Source, after: tuple[Pair, Pair, Tensor | None], a
 
 
 def project(out: Tensor, a: Pointwise) -> None:
-    _run(out, source_of(a), (pair(a.bias), pair(a.scale), a.residual), a, back=False)
+    # Only narrow pixels leave registers for a second product.
+    if a.gain_weight and not (a.x.shape[1] <= 64 and _plan(a.x.shape[1], out.shape[1], a).resident):
+        a = a.with_gain(pointwise.evaluate(a.gain_projection()))
+    layers = pair(a.bias), pair(a.scale), a.residual, pair(a.gain_weight), pair(a.gain_bias)
+    _run(out, source_of(a), layers, a, back=False)
 
 
 def project_back(out: Tensor, grad: Tensor, a: Pointwise) -> None:
-    _run(out, Source(grad, channel_gain=pair(a.scale)), (None, None, None), a, back=True)
+    _run(out, Source(grad, channel_gain=pair(a.scale)), (None,) * 5, a, back=True)

@@ -42,6 +42,20 @@ def write(
 
 
 @triton.jit
+def resident_product(
+    pieces: tl.tuple, weight: tl.tensor, output: tl.tensor, PLAN: tl.constexpr, D: tl.constexpr, BACK: tl.constexpr
+) -> tl.tensor:
+    """Some outputs of pixels that are on chip, in the plan's block and tail."""
+    channels = tiles.piece_channels(0, PLAN.block, PLAN.tail)
+    total = tl.zeros((pieces[0].shape[0], output.shape[0]), tl.float32)
+    for index in tl.static_range(len(channels)):
+        total = tiles.dot(
+            pieces[index], weight_tile(weight, channels[index], output, PLAN.channels, D, BACK), total, PLAN
+        )
+    return total
+
+
+@triton.jit
 def project_resident(
     out: tl.tensor,
     pieces: tl.tuple,
@@ -55,12 +69,7 @@ def project_resident(
     BACK: tl.constexpr,
     SLAB: tl.constexpr,
 ) -> None:
-    """Writes every slab of outputs, for pixels that are on chip in the plan's block and tail."""
-    channels = tiles.piece_channels(0, PLAN.block, PLAN.tail)
+    """Writes every slab of outputs, for pixels that are on chip."""
     for start in range(0, D, SLAB):
         output = start + tl.arange(0, SLAB)
-        total = tl.zeros((pieces[0].shape[0], SLAB), tl.float32)
-        for index in tl.static_range(len(channels)):
-            tile = weight_tile(weight, channels[index], output, PLAN.channels, D, BACK)
-            total = tiles.dot(pieces[index], tile, total, PLAN)
-        write(out, total, bias, scale, residual, place, output, D)
+        write(out, resident_product(pieces, weight, output, PLAN, D, BACK), bias, scale, residual, place, output, D)

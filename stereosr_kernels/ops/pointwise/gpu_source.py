@@ -66,25 +66,26 @@ def read_map(x: tl.tensor, place: tl.tuple, channel: tl.tensor, C: tl.constexpr)
 
 
 @triton.jit
-def read_gain(source: Source, place: tl.tuple, channel: tl.tensor, C: tl.constexpr) -> tl.tensor:
-    """`gain + pooled_gain`, of which at least one is present."""
-    if source.pooled_gain is not None:
-        gain = tiles.load(source.pooled_gain + place[3] * C, place[2], channel, C).to(tl.float32)
-        if source.gain is not None:
-            gain += read_map(source.gain, place, channel, C).to(tl.float32)
-    else:
+def read_gain(
+    source: Source, place: tl.tuple, channel: tl.tensor, C: tl.constexpr, gain: tl.tensor = None
+) -> tl.tensor:
+    """`gain + pooled_gain`, of which at least one is present. A `gain` that is given stands for the source's."""
+    if gain is None and source.gain is not None:
         gain = read_map(source.gain, place, channel, C).to(tl.float32)
+    if source.pooled_gain is not None:
+        pooled = tiles.load(source.pooled_gain + place[3] * C, place[2], channel, C).to(tl.float32)
+        gain = pooled if gain is None else pooled + gain
     return gain
 
 
 @triton.jit
-def read(source: Source, place: tl.tuple, channel: tl.tensor, C: tl.constexpr) -> tl.tensor:
+def read(source: Source, place: tl.tuple, channel: tl.tensor, C: tl.constexpr, gain: tl.tensor = None) -> tl.tensor:
     """A tile of f(x). Padded channels are zero; pixels that are not live are finite."""
     tile = read_map(source.x, place, channel, C)
     if source.norm is not None:
         tile = tiles.affine(tiles.standardised(tile, place[3]), source.norm, place[0], channel, C)
     if source.gain is not None or source.pooled_gain is not None:
-        tile = tile.to(tl.float32) * read_gain(source, place, channel, C)
+        tile = tile.to(tl.float32) * read_gain(source, place, channel, C, gain)
     if source.channel_gain is not None:
         tile = tile.to(tl.float32) * tiles.load_vector(source.channel_gain, place[0], channel, C)[None, :]
     return tile

@@ -8,6 +8,8 @@ from stereosr_kernels.runtime.tensors import view_by_view
 
 
 def pointwise(a: Pointwise) -> Tensor:
+    if a.gain_weight:
+        a = a.with_gain(pointwise(a.gain_projection()))
     x = layer_norm(a.norm()) if a.norm_weight else a.x
     if a.pooled_gain is not None:
         pooled = spread(a.pooled_gain, x.shape[2], x.shape[3])
