@@ -52,10 +52,18 @@ const Build& build_named(const std::string& name) {
 }
 
 // The launcher sends a bfloat16 map's address in a tuple, which nothing else accepts.
-Map map(Call c, const char* name) {
-  const py::object value = c.keywords[name];
+Map map(py::object value) {
   const bool narrow = py::isinstance<py::tuple>(value);
   return {Argument(narrow ? py::object(value.cast<py::tuple>()[0]) : value), narrow};
+}
+
+Map map(Call c, const char* name) { return map(c.keywords[name]); }
+
+// One view of a list that holds a map for each, or both stacked in one.
+Map view(Call c, const char* name, size_t side) {
+  const auto maps = c.keywords[name].cast<py::list>();
+  const auto [batch, channels, height, width] = c.keywords["shape"].cast<std::array<Index, 4>>();
+  return maps.size() == 2 ? map(maps[side]) : map(maps[0]) + side * batch * channels * height * width;
 }
 
 template <class Arguments, class Read>
@@ -79,7 +87,8 @@ Source source(Call c) {
 Partials partials(Call c) { return {c["views"], c["parts"]}; }
 Stencil stencil(Call c) { return {c["rows"], c["columns"], c["dilation"]}; }
 Epipolar epipolar(Call c) {
-  return {map(c, "q_left"), map(c, "q_right"), map(c, "v_left"), map(c, "v_right"), map(c, "out"), c["log_sums"]};
+  return {view(c, "queries", 0), view(c, "queries", 1), view(c, "values", 0),
+          view(c, "values", 1),  map(c, "out"),         c["log_sums"]};
 }
 
 WindowAttention window_attention(Call c) {

@@ -13,7 +13,7 @@ from torch import Tensor, empty
 from stereosr_kernels.runtime.native import launch_cpu
 from stereosr_kernels.runtime.pool import POOL
 
-_POOLED_BYTES = 2 << 20
+_POOLED_BYTES = 512 << 10
 
 PerView = list[Tensor]
 Shared = Tensor | tuple[Tensor, Tensor]

@@ -57,7 +57,7 @@ def test_hat_with_a_mask_of_its_own_keeps_its_code(fuse_and_compare, kernels_run
     mask = torch.randn(4, 16, 16)
     model.calculate_mask = lambda size, **_: mask
     fuse_and_compare(model, x)
-    assert not kernels_run_by(model, x)
+    assert set(kernels_run_by(model, x)) == {"conv3x3"}
 
 
 @pytest.mark.parametrize(("built_for", "size", "strict_size"), [(32, 32, True), (36, 36, True), (32, 44, False)])

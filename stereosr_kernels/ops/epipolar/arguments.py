@@ -5,7 +5,7 @@ from torch import Tensor
 
 from stereosr_kernels.ops.pointwise.arguments import Pointwise
 from stereosr_kernels.runtime.checks import check_map
-from stereosr_kernels.runtime.tensors import PerView, halves, new_floats, new_map
+from stereosr_kernels.runtime.tensors import PerView, new_floats, new_map
 
 
 class Epipolar(NamedTuple):
@@ -22,11 +22,6 @@ class Epipolar(NamedTuple):
     @property
     def x(self) -> Tensor:
         return self.queries[0]
-
-    def operands(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """Left and right queries, then left and right values, in the precision of the products."""
-        maps = [tensor.to(self.dtype) for tensor in (*self.queries, *self.values)]
-        return (maps[0], maps[1], maps[2], maps[3]) if len(maps) == 4 else (*halves(maps[0]), *halves(maps[1]))
 
     def projection(self, attended: Tensor) -> Pointwise:
         return Pointwise(

@@ -6,9 +6,9 @@ from stereosr_kernels.runtime.tensors import PerView
 
 
 def _launch(kernel: str, a: Epipolar, **tensors: Tensor | PerView | None) -> None:
-    q_left, q_right, v_left, v_right = a.operands()
-    operands = {"q_left": q_left, "q_right": q_right, "v_left": v_left, "v_right": v_right}
-    launch_cpu(kernel, q_left.shape, dtype=a.dtype, **operands, **tensors)
+    queries, values = ([x.to(a.dtype) for x in maps] for maps in (a.queries, a.values))
+    batch, *sizes = a.stacked_shape()
+    launch_cpu(kernel, (batch // 2, *sizes), dtype=a.dtype, queries=queries, values=values, **tensors)
 
 
 def attend(projected: Tensor | None, out: Tensor | None, log_sums: Tensor, a: Epipolar) -> None:
