@@ -69,6 +69,10 @@ def depthwise(size: int, dilation: int = 1) -> Modules:
     return Formula(lambda conv, x: filter_channels(x, conv), conv=layer()), _layer(layer())
 
 
+def dense(inputs: int, outputs: int) -> Modules:
+    return _layer(sk.nn.Conv3x3(inputs, outputs)), _layer(nn.Conv2d(inputs, outputs, 3, padding=1))
+
+
 def _layer(conv: nn.Module) -> nn.Module:
     return Formula(lambda conv, x: conv(x), conv=conv)
 
@@ -164,6 +168,7 @@ CASES = [
     Case("depthwise-3", partial(depthwise, 3), stacked(1), narrow_inputs=True),
     Case("depthwise-5", partial(depthwise, 5), stacked(1), narrow_inputs=True),
     Case("depthwise-7-dilated", partial(depthwise, 7, 3), stacked(1), narrow_inputs=True),
+    Case("conv3x3", partial(dense, WIDTH, WIDTH), stacked(1), narrow_inputs=True),
     Case("layer-norm", lambda: (sk.nn.LayerNorm2d(WIDTH), layers.LayerNorm2d(WIDTH)), stacked(1)),
     Case("norm-gate", partial(norm_gate, False, "simple"), stacked(1)),
     Case("norm-gate-depthwise", partial(norm_gate, True, "simple"), stacked(1)),
