@@ -128,6 +128,7 @@ struct NormGate {
   Gate gate;
   Map grad;  // if given, `out` receives the gradient of the gate's input
   Map out;
+  Map projected;  // if given, it receives the depthwise filter's input
 };
 
 struct BoxMean {

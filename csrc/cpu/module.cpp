@@ -138,7 +138,7 @@ PYBIND11_MODULE(_cpu, m) {
   define(m, "norm_gate", &Kernels::norm_gate, [](Call c) {
     const int gate = c["gate"];
     return NormGate{source(c),   c["weight"], c["bias"],      c["depthwise_weight"], c["depthwise_bias"],
-                    c["hidden"], Gate{gate},  map(c, "grad"), map(c, "out")};
+                    c["hidden"], Gate{gate},  map(c, "grad"), map(c, "out"),         map(c, "projected")};
   });
   define(m, "box_mean", &Kernels::box_mean, [](Call c) {
     return BoxMean{map(c, "x"), c["out_height"], c["out_width"], map(c, "out")};

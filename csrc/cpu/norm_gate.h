@@ -74,6 +74,7 @@ class NormGateKernel {
       Lookahead ahead(tile_count(run.size(), half_) * (gated_ ? 2 : 1));
       expect_source(ahead, job_, a_.source, run.begin + next, run.size());
       ahead.add(a_.out, (run.begin - behind) * out_channels, run.size() * out_channels);
+      ahead.add(a_.projected, (run.begin - behind) * a_.hidden, run.size() * a_.hidden);
       ahead.add(a_.grad, (run.begin - behind) * half_, run.size() * half_);
       const Left x = read_source(job_, a_.source, run, view, scratch);
       first_.apply(x, run.size(), view, Into{hidden + done * stride_, stride_}, &ahead);
@@ -102,6 +103,14 @@ class NormGateKernel {
     ring.next_task = task + 1;
     const Index start = (image * job_.height + y) * width;
     finish_run<true>({start + left, start + right}, view, {ring.slot(y - 1), ring.slot(y), ring.slot(y + 1)});
+    if (a_.projected) keep_projected({start + left, start + right}, ring.slot(y) + stride_);
+  }
+
+  [[gnu::noinline]] void keep_projected(Range run, const float* hidden) const {
+    with_type(a_.projected + run.begin * a_.hidden, [&](auto* target) INLINED {
+      // Each half of a pixel is a padded row.
+      unpad_rows(target, half_, hidden, run.size() * (gated_ ? 2 : 1), half_);
+    });
   }
 
   template <bool Filtered>

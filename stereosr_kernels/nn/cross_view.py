@@ -14,6 +14,7 @@ from stereosr_kernels.nn import layers
 from stereosr_kernels.nn.dense import add_branch, branch_layers
 from stereosr_kernels.nn.norm import LayerNorm2d
 from stereosr_kernels.runtime.checks import check_map, compute_dtype
+from stereosr_kernels.runtime.layout import separate_views
 from stereosr_kernels.runtime.routing import is_observed, needs_plain_torch
 from stereosr_kernels.runtime.tensors import halves
 
@@ -85,7 +86,7 @@ class CrossView(nn.Module):
 
     def forward(self, left: Tensor, right: Tensor | None = None) -> Tensor | tuple[Tensor, Tensor]:
         views = self.exchange(layers.channels_last(left if right is None else stack_views(left, right)))
-        return views if right is None else halves(views)
+        return views if right is None else separate_views(views)
 
     def exchange(self, views: Tensor) -> Tensor:
         raise NotImplementedError

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from stereosr_kernels.runtime.routing import is_observed, needs_plain_torch
-from stereosr_kernels.runtime.tensors import can_transpose, transposed
+from stereosr_kernels.runtime.tensors import can_transpose, halves, transposed
 
 
 class _Transpose(torch.autograd.Function):
@@ -17,6 +17,14 @@ class _Transpose(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> Tensor:
         return grads[0]
+
+
+def separate_views(stacked: Tensor) -> tuple[Tensor, Tensor]:
+    """`halves` with one copy in the backward pass instead of five. Nothing else may use, or have saved, `stacked`."""
+    if not stacked.requires_grad or is_observed() or needs_plain_torch():
+        return halves(stacked)
+    left, right = stacked.unsafe_split_with_sizes([stacked.shape[0] // 2] * 2)
+    return left, right
 
 
 def arrange(x: Tensor, channels_last: bool = True) -> Tensor:

@@ -59,7 +59,7 @@ def run_gate(x, out):
     a = gate.NormGate(x, *normed, parameter(hidden, CHANNELS), [], parameter(hidden, 1, 3, 3), [], "simple", HALF)
     gate_gpu.norm_gate(out, a)
     hidden_grad = zeros(len(x), hidden)
-    gate_gpu.gate_gradient(hidden_grad, x, a)
+    gate_gpu.gate_gradient(hidden_grad, None, x, a)
     return [out, hidden_grad]
 
 

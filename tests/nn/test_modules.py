@@ -85,3 +85,13 @@ def test_a_compiled_graph_holds_the_kernels_and_not_their_reference():
     compiled = torch.compile(sk.nn.LayerNorm2d(4), fullgraph=True, backend=lambda g, _: graphs.append(g) or g)
     compiled(torch.randn(1, 4, 2, 3))
     assert "stereosr.layer_norm" in graphs[0].code
+
+
+def test_each_view_of_a_cross_view_result_may_be_changed_in_place():
+    module, views = randomise(sk.nn.CVIM(8)), torch.randn(2, 1, 8, 3, 9, requires_grad=True)
+
+    def gradient(activate):
+        left, right = module(*views)
+        return torch.autograd.grad((activate(left) * activate(right)).sum(), views)[0]
+
+    assert torch.equal(gradient(torch.relu_), gradient(torch.relu))

@@ -9,7 +9,7 @@ from stereosr_kernels.fusion import sizes
 from stereosr_kernels.fusion.pattern import Inputs, Pattern, map_probe
 from stereosr_kernels.fusion.patterns.structure import at, has_residual_scales, is_depthwise_3x3, is_norm, is_pointwise
 from stereosr_kernels.nn import cross_view, layers
-from stereosr_kernels.runtime.tensors import halves
+from stereosr_kernels.runtime.layout import separate_views
 
 _PROJECTIONS = ("l_proj1", "r_proj1", "l_proj2", "r_proj2")
 
@@ -30,7 +30,7 @@ class _CrossView(Pattern):
     def forward(self, module: Any, *inputs: Tensor) -> tuple[Tensor, Tensor]:
         views = layers.channels_last(cross_view.stack_views(*inputs))
         # Under autocast, the original's float32 residual scales widen its result.
-        return halves(self.exchange(module, views.to(torch.promote_types(views.dtype, module.beta.dtype))))
+        return separate_views(self.exchange(module, views.to(torch.promote_types(views.dtype, module.beta.dtype))))
 
     def exchange(self, module: Any, views: Tensor) -> Tensor:
         raise NotImplementedError

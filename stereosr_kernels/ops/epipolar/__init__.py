@@ -19,7 +19,7 @@ from stereosr_kernels.runtime.backends import kernels
 from stereosr_kernels.runtime.checks import compute_dtype
 from stereosr_kernels.runtime.definition import Definition
 from stereosr_kernels.runtime.operator import Operator
-from stereosr_kernels.runtime.tensors import Shared, dense, halves, new_map, per_view
+from stereosr_kernels.runtime.tensors import Shared, dense, new_map, per_view
 
 
 def epipolar_attention(q_left: Tensor, q_right: Tensor, v_left: Tensor, v_right: Tensor) -> tuple[Tensor, Tensor]:
@@ -28,7 +28,9 @@ def epipolar_attention(q_left: Tensor, q_right: Tensor, v_left: Tensor, v_right:
     All four inputs and both results are N x C x H x W.
     """
     dtype = compute_dtype(q_left, q_right, v_left, v_right)
-    return halves(operator(bare([q_left, q_right], [v_left, v_right], dtype)))
+    stacked = operator(bare([q_left, q_right], [v_left, v_right], dtype))
+    for_left, for_right = stacked.split([q_left.shape[0]] * 2)
+    return for_left, for_right
 
 
 def stacked_epipolar_attention(

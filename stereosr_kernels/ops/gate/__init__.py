@@ -2,7 +2,9 @@
 
 Back ends provide
     norm_gate(out, a)
-    gate_gradient(hidden_grad, grad, a)     recomputes the gate's input from `a.x`, and writes that input's gradient
+    gate_gradient(hidden_grad, projected, grad, a)
+        recomputes the gate's input from `a.x`, and writes that input's gradient; `projected`, unless it is None,
+        receives the 1x1 convolution's result
 """
 
 from collections.abc import Collection
@@ -18,7 +20,7 @@ from stereosr_kernels.runtime.backends import kernels
 from stereosr_kernels.runtime.checks import compute_dtype
 from stereosr_kernels.runtime.definition import Definition
 from stereosr_kernels.runtime.operator import Operator
-from stereosr_kernels.runtime.tensors import Shared, new_map, per_view, with_channels
+from stereosr_kernels.runtime.tensors import Shared, per_view
 
 
 def norm_gate(
@@ -48,12 +50,17 @@ def forward(a: NormGate, outputs: list[Tensor]) -> None:
 
 
 def backward(a: NormGate, grad: Tensor, outputs: list[Tensor], wanted: Collection[str]) -> Gradients:
+    with_taps = any(name.startswith("depthwise_") for name in wanted)
+    projected = a.projection().new_outputs()[0] if with_taps else None
     if a.gate != "none":
-        gated_grad, grad = grad, new_map(a.x, a.dtype, with_channels(a.x, a.weight[0].shape[0]))
-        kernels(__name__, a.x).gate_gradient(grad, gated_grad, a)
+        gated_grad, grad = grad, a.projection().new_outputs()[0]
+        kernels(__name__, a.x).gate_gradient(grad, projected, gated_grad, a)
+    elif projected is not None:
+        pointwise.forward(a.projection(), [projected])
     gradients: Gradients = {}
-    if any(name.startswith("depthwise_") for name in wanted):
-        stencil = depthwise.backward(a.stencil(pointwise.evaluate(a.projection())), grad, [], ["weight"])
+    if projected is not None:
+        stencil = depthwise.backward(a.stencil(projected), grad, [], ["weight"])
+        del projected
         gradients = {"depthwise_weight": stencil["weight"], "depthwise_bias": stencil["bias"]}
     if all(name in gradients for name in wanted):
         return gradients

@@ -5,11 +5,12 @@ from stereosr_kernels.ops.pointwise.cpu import keywords
 from stereosr_kernels.runtime.native import launch_cpu
 
 
-def _launch(out: Tensor, grad: Tensor | None, a: NormGate) -> None:
+def _launch(out: Tensor, projected: Tensor | None, grad: Tensor | None, a: NormGate) -> None:
     launch_cpu(
         "norm_gate",
         a.x.shape,
         out=out,
+        projected=projected,
         grad=grad,
         hidden=a.weight[0].shape[0],
         depthwise_weight=a.depthwise_weight,
@@ -20,8 +21,8 @@ def _launch(out: Tensor, grad: Tensor | None, a: NormGate) -> None:
 
 
 def norm_gate(out: Tensor, a: NormGate) -> None:
-    _launch(out, None, a)
+    _launch(out, None, None, a)
 
 
-def gate_gradient(hidden_grad: Tensor, grad: Tensor, a: NormGate) -> None:
-    _launch(hidden_grad, grad, a)
+def gate_gradient(hidden_grad: Tensor, projected: Tensor | None, grad: Tensor, a: NormGate) -> None:
+    _launch(hidden_grad, projected, grad, a)

@@ -8,7 +8,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from stereosr_kernels.ops import tiles
+from stereosr_kernels.ops import pointwise, tiles
 from stereosr_kernels.ops.gate.arguments import NormGate
 from stereosr_kernels.ops.gate.gpu_stages import (
     convolve_row,
@@ -141,5 +141,7 @@ def norm_gate(out: Tensor, a: NormGate) -> None:
     _run(out, None, a)
 
 
-def gate_gradient(hidden_grad: Tensor, grad: Tensor, a: NormGate) -> None:
+def gate_gradient(hidden_grad: Tensor, projected: Tensor | None, grad: Tensor, a: NormGate) -> None:
     _run(hidden_grad, grad, a)
+    if projected is not None:
+        pointwise.forward(a.projection(), [projected])
