@@ -1,7 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip
-# Installs skip byte-compiling, which takes minutes for torch and is done on first import anyway.
 BUILD_INPUTS := pyproject.toml setup.py CMakeLists.txt $(shell find csrc -type f)
 
 # The oldest supported Triton, which the tests compile for beside the installed one. It exists for Linux only.
@@ -36,6 +35,7 @@ card:
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
+# Installs skip byte-compiling, which takes minutes for torch and is done on first import anyway.
 .venv/.installed: $(BUILD_INPUTS) | $(BIN)/python
 	$(PIP) install --no-compile -e .
 	touch $@

@@ -55,6 +55,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     options = parser.parse_args(argv)
     if min(options.rounds, options.threads) < 1:
         parser.error("--rounds and --threads must be at least 1")
+    if options.chart and (options.memory or options.peer == []):
+        parser.error("--chart draws speed-ups, so it needs a peer and cannot go with --memory")
     cases = _select_cases(parser, options.case or ([MEMORY_CASE] if options.memory else None))
     usual_size = TRAINING_SIZE if options.backward else MEMORY_SETTING.size if options.memory else INFERENCE_SIZE
     peers = [peer for peer in PEERS if (not options.memory if options.peer is None else peer.name in options.peer)]
@@ -89,12 +91,12 @@ def main(argv: Sequence[str] | None = None) -> int:
                 publish(result, report.table(result))
                 if not result.entries[0].right:
                     failures.append(f"{case.name} at {size} in {precision} gave wrong values")
+    for failure in failures:
+        print(f"failed: {failure}", file=sys.stderr)
     if options.chart:
         from benchmarks import chart  # Only this needs matplotlib.
 
         chart.draw([record], options.chart)
-    for failure in failures:
-        print(f"failed: {failure}", file=sys.stderr)
     return 1 if failures else 0
 
 

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from stereosr_models.devices import PRECISIONS
+
+AnyModule = TypeVar("AnyModule", bound=nn.Module)
 
 
 class Size(NamedTuple):
@@ -93,7 +95,7 @@ def prepare(case: Case, setting: Setting) -> Workload:
 
 
 @torch.no_grad()
-def randomise(module: nn.Module) -> None:
+def randomise(module: AnyModule) -> AnyModule:
     """Weights with which every branch counts, as in a trained network. Fresh residual scales would hide all errors."""
     for name, parameter in module.named_parameters():
         if name.endswith(("beta", "gamma")):
@@ -106,3 +108,4 @@ def randomise(module: nn.Module) -> None:
             parameter.normal_(1, 0.1)
         else:
             parameter.normal_(0, parameter[0].numel() ** -0.5)
+    return module

@@ -142,7 +142,9 @@ def network(name: str, scale: int, **options: Any) -> Modules:
     if name.startswith("swinfsr"):
         ours = sm.build(name, scale, stochastic_depth=0.0, dropout=0.0, **options)
         shape = ours.architecture
-        return ours, swinfsr.SwinFSR(shape["depth"], scale, shape["width"], shape["layers"], shape["heads"])
+        return ours, swinfsr.SwinFSR(
+            shape["depth"], scale, *(shape[key] for key in ("width", "layers", "heads", "window"))
+        )
     ours = sm.build(name, scale, stochastic_depth=0.0, **options)
     shape = ours.architecture
     plain = networks.Network(name.startswith("cvhssr"), shape["width"], shape["depth"], scale, shape["pool_box"])

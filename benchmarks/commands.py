@@ -18,10 +18,10 @@ import stereosr_kernels as sk
 import stereosr_models as sm
 from benchmarks import cases, machine, report, timing
 from stereosr_models.data.scenes import find_scenes
+from stereosr_models.media.tensors import views_to_unit
 from stereosr_models.training.losses import build_loss
 from stereosr_models.training.patches import Patches
 from stereosr_models.training.settings import RECIPES
-from stereosr_models.upscaling.upscaler import to_unit
 
 _PAIRS, _STEPS, _ROUNDS, _NETWORK = 4, 4, 3, "cvhssr-t"
 
@@ -54,7 +54,7 @@ def upscale_overhead(folder: Path) -> float:
     """Fresh weights enlarge bilinearly, so their results need no repair, as on ordinary photos."""
     model, views = sm.build(_NETWORK).eval(), _write_pairs(folder / "in", 150, 250)
     torch.nn.init.normal_(model.get_parameter("up.0.weight"), std=1e-3)
-    pair = torch.stack([to_unit(view) for view in views])
+    pair = views_to_unit(views)
 
     def command() -> None:
         outcomes = sm.upscale(folder / "in", output=tempfile.mkdtemp(dir=folder), weights=model, device="cpu")

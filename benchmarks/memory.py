@@ -10,7 +10,8 @@ import torch
 
 from benchmarks.case import Setting, prepare
 from benchmarks.cases import CASES
-from benchmarks.peers import OURS, PEERS, describe_refusal
+from benchmarks.peers import OURS, PEERS
+from benchmarks.refusal import describe_refusal
 
 
 @dataclass

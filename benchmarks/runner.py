@@ -10,7 +10,8 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks import timing
 from benchmarks.case import Case, Setting, Workload, prepare
-from benchmarks.peers import OURS, Contestant, describe_refusal, pytorch
+from benchmarks.peers import OURS, Contestant, pytorch
+from benchmarks.refusal import describe_refusal
 
 # Far above rounding, so that a peer is left out only for being wrong, or for computing in a lower precision.
 MOST_ERROR = {"fp32": 1e-3, "fp16": 3e-2, "bf16": 2e-1}

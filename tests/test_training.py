@@ -10,7 +10,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 import stereosr_kernels as sk
 import stereosr_models as sm
-from tests.support.modules import randomise
+from benchmarks.case import randomise
 
 NETWORKS = {
     "cvhssr-t": {"width": 16, "depth": 2, "stochastic_depth": 0.2},

@@ -20,7 +20,8 @@ from benchmarks.card.devices import device_for
 from benchmarks.card.session import ROOT
 from benchmarks.card.verdicts import Measurement, Target
 from benchmarks.case import Workload, prepare
-from benchmarks.peers import CARD_PEERS, OURS, describe_refusal, pytorch
+from benchmarks.peers import CARD_PEERS, OURS, pytorch
+from benchmarks.refusal import describe_refusal
 from benchmarks.training import training_step
 from stereosr_kernels.graphs import WARM_UP_CALLS
 

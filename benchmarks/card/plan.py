@@ -43,5 +43,6 @@ def benchmarks(part: str, device: str) -> dict[str, Benchmark]:
         name, most_ms = _NETWORKS[part]
         case = shallow_network(name, narrow=True) if device == "cpu" else network_case(name, 4)
         return {case.name: Benchmark(case, setting, 3, most_ms=most_ms)}
-    ops = [case for case in CASES if case.by_default and case.channels_last]
+    # On a card conv3x3 is cuDNN itself.
+    ops = [case for case in CASES if case.by_default and case.channels_last and case.name != "conv3x3"]
     return {case.name: Benchmark(case, setting, 2, least_roofline=0.8) for case in ops}

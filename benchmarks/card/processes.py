@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchmarks.card.session import ROOT, Session, append
+from benchmarks.refusal import describe_refusal
 
 
 class Finished(NamedTuple):
@@ -114,4 +115,4 @@ def _serve(module: str, pipe: Connection, log: Path) -> None:
             pipe.send((None, getattr(importlib.import_module(module), function)(*arguments)))
         except Exception as error:
             traceback.print_exc()
-            pipe.send((f"{type(error).__name__}: {' '.join(str(error).split())[:200]}", None))
+            pipe.send((describe_refusal(error), None))

@@ -2,17 +2,12 @@
 
 import contextlib
 import ctypes
-import fcntl
 import functools
-import hashlib
 import importlib.util
-import os
 import re
-import subprocess
 import sysconfig
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from types import ModuleType
 from typing import Any
 from unittest import mock
@@ -20,34 +15,9 @@ from unittest import mock
 import pybind11
 from torch import Tensor
 
+from benchmarks.emulation.building import SOURCES, cached_build, compiler_command
 from stereosr_kernels.runtime import cuda
 from stereosr_kernels.runtime.arguments import tensors_in
-
-ROOT = Path(__file__).resolve().parents[2]
-SOURCES = ROOT / "csrc" / "cuda"
-
-
-def compiler_command() -> list[str]:
-    """The start of a command that compiles CUDA sources for the CPU."""
-    includes = [f"-I{folder}" for folder in (SOURCES / "emulation", SOURCES, ROOT / "csrc")]
-    return [os.environ.get("CXX", "c++"), "-std=c++20", "-fno-strict-aliasing", "-pthread", *includes, "-xc++"]
-
-
-def cached_build(name: str, command: list[str], *extra_inputs: Path) -> Path:
-    """The output of `command -o OUTPUT`, rebuilt when the compiler, command or sources change. Process-safe."""
-    inputs = sorted(path for path in (*SOURCES.rglob("*"), *SOURCES.parent.glob("*.h")) if path.is_file())
-    contents = [path.read_bytes() for path in (*inputs, *extra_inputs)]
-    version = subprocess.run([command[0], "--version"], check=True, capture_output=True).stdout
-    digest = hashlib.sha256(repr((command, version, contents)).encode()).hexdigest()[:16]
-    folder = ROOT / "build" / "cuda-checks"
-    folder.mkdir(parents=True, exist_ok=True)
-    output, unfinished = folder / f"{digest}-{name}", folder / f"unfinished-{name}"
-    with (folder / f"{name}.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not output.exists():
-            subprocess.run([*command, "-o", unfinished], check=True)
-            unfinished.rename(output)
-    return output
 
 
 @functools.cache
@@ -97,7 +67,6 @@ class CudaLaunch:
     kernel: str
     """With its template arguments, such as `convolve_tiles<__nv_bfloat16, 7>`."""
     grid: tuple[int]
-    threads: int
     arguments: dict[str, Any]
 
     @property
@@ -116,7 +85,7 @@ def recorded_cuda(into: list[Any] | None = None) -> Iterator[list[CudaLaunch]]:
         nulls = {name: [0] * len(code) if isinstance(code, list) else 0 for name, code in dtypes.items()}
         getattr(emulated_module(), entry)(stream=ctypes.addressof(probe), dtypes=dtypes, **(arguments | nulls))
         kernel = re.findall(r"Kernel = &?(?:\w+::)*(\w+(?:<[^>]*>)?)", probe.signature.decode())[0]
-        launches.append(CudaLaunch(kernel, (probe.blocks,), probe.threads, arguments))
+        launches.append(CudaLaunch(kernel, (probe.blocks,), arguments))
 
     with mock.patch.object(cuda, "dispatch", record):
         yield launches

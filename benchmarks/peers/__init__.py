@@ -52,7 +52,3 @@ CARD_PEERS = [
     Contestant("autotune", partial(pytorch.max_autotune, pytorch.eager)),
 ]
 """For a GPU: the quick ones, then the compiled ones, with the likeliest to win first in case time runs out."""
-
-
-def describe_refusal(error: Exception) -> str:
-    return f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"

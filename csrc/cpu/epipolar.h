@@ -195,8 +195,10 @@ class EpipolarForward {
     Vec highest = splat(-kInfinity), lowest = splat(kInfinity);
     const auto include = [&](const float* tile, const float* earlier, Index count) INLINED {
       for_vectors(count, [&](Index i, auto lanes) INLINED {
-        highest = max(highest, keep(max(load(tile + i), load(earlier + i)), lanes, -kInfinity));
-        lowest = min(lowest, keep(load(tile + i), lanes, kInfinity));
+        // In this order a NaN is passed over, and costs no other query its place.
+        highest =
+            max(keep(load(tile + i), lanes, -kInfinity), max(keep(load(earlier + i), lanes, -kInfinity), highest));
+        lowest = min(keep(load(tile + i), lanes, kInfinity), lowest);
       });
     };
     include(maxima.rows, left_.highest + first_row, rows);

@@ -119,7 +119,7 @@ struct DenseWeightGradients {
   float* sums;  // parts x outputs x 3 x 3 x a group's channels
 };
 
-enum class Gate { none, simple, gelu };
+enum class Gate { none, simple, gelu };  // in the order of GATES in ops/gate/arguments.py
 
 struct NormGate {
   Source source;

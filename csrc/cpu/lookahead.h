@@ -23,7 +23,7 @@ INLINE void prefetch(Map map, Index count) {
 // Regions that will be needed soon, fetched a little at each of a known number of steps.
 class Lookahead {
  public:
-  explicit Lookahead(Index steps = 1) : steps_(steps) {}
+  explicit Lookahead(Index steps) : steps_(steps) {}
 
   void add(Map map, Index first, Index count) {
     if (!map || count <= 0) return;
@@ -47,7 +47,7 @@ class Lookahead {
 
   Index steps_;
   int count_ = 0;
-  Region regions_[10];
+  Region regions_[10];  // as many as epipolar attention adds, which is the most
 };
 
 }  // namespace stereosr::INSTRUCTION_SET

@@ -128,7 +128,9 @@ class NormGateKernel {
 
   template <bool Filtered>
   void finish_run(Range run, int view, Rows rows) const {
-    if (a_.gate == Gate::none) return finish_run<Filtered, Gate::none, false>(run, view, rows);
+    if constexpr (Filtered) {
+      if (a_.gate == Gate::none) return finish_run<Filtered, Gate::none, false>(run, view, rows);
+    }
     if (a_.gate == Gate::simple && a_.grad) return finish_run<Filtered, Gate::simple, true>(run, view, rows);
     if (a_.gate == Gate::simple) return finish_run<Filtered, Gate::simple, false>(run, view, rows);
     if (a_.grad) return finish_run<Filtered, Gate::gelu, true>(run, view, rows);

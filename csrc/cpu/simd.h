@@ -107,8 +107,7 @@ INLINE void fill(float* p, Index count, float value) {
   for_vectors(count, [=](Index i, auto lanes) { store(p + i, splat(value), lanes); });
 }
 
-INLINE void accumulate(float* p, Vec v, auto lanes) { store(p, load(p, lanes) + v, lanes); }
-INLINE void accumulate(float* p, Vec v) { accumulate(p, v, Whole{}); }
+INLINE void accumulate(float* p, Vec v) { store(p, load(p) + v); }
 
 // Interleaves the lower (Half = 0) or upper (Half = 1) halves of two vectors.
 template <int Half>

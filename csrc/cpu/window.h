@@ -6,7 +6,8 @@
 
 namespace stereosr::INSTRUCTION_SET {
 
-constexpr Index kMostTokens = 1024;
+constexpr Index kMostTokens = 1024;  // MAX_TOKENS in ops/window/arguments.py
+constexpr float kMasked = -100;      // MASKED there
 
 // The sizes of the work, and the bias table spread out as heads x keys x queries, in base 2.
 class WindowPlan {
@@ -125,7 +126,7 @@ class Window {
     const auto finish = [bias, into = Into{scores, plan_.block}, groups = groups_, first = block.begin,
                          scale = kLog2E * plan_.a.scale](Index key, Index query, Vec v) INLINED {
       v = v * scale + bias(key, query);
-      into(key, query, load(groups + first + query) == groups[key] ? v : v - 100 * kLog2E);
+      into(key, query, load(groups + first + query) == groups[key] ? v : v + kMasked * kLog2E);
     };
     const Panels panels = transposed(queries, block);
     if (Paired) panels.pair();

@@ -24,6 +24,12 @@ def atomic_path(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
+def remove_partials(folder: Path) -> None:
+    """Removes what a kill inside `atomic_path` leaves."""
+    for partial in folder.glob(f".{'[0-9a-f]' * 32}.part"):
+        partial.unlink()
+
+
 @contextlib.contextmanager
 def atomic_write(path: Path) -> Iterator[BinaryIO]:
     with atomic_path(path) as partial, partial.open("xb") as file:
@@ -34,7 +40,9 @@ class Inputs:
     """Files that must not be overwritten, under whatever name."""
 
     def __init__(self, paths: Iterable[Path]) -> None:
-        self._identities = {_identity(path) for path in paths} - {None}
+        self._identities = {_identity(name) for path in paths for name in (path, Path(os.path.expanduser(path)))} - {
+            None
+        }
 
     def check_output(self, path: Path) -> None:
         if _identity(path) in self._identities:

@@ -21,6 +21,12 @@ def is_channels_last(x: Tensor) -> bool:
     return x.stride(1) == 1 and not x.is_contiguous()
 
 
+def suggests_channels_last(x: Tensor) -> bool:
+    """Whether this operand makes torch's convolution return a channels-last map. Every stride counts."""
+    nested = all(x.stride(inner) * x.shape[inner] <= x.stride(outer) for inner, outer in ((1, 3), (3, 2), (2, 0)))
+    return nested and x.stride(1) > 0
+
+
 def as_tuple(results: Any) -> tuple[Tensor, ...]:
     return (results,) if isinstance(results, Tensor) else tuple(results)
 

@@ -2,6 +2,8 @@
 
 from torch import Tensor
 
+from stereosr_kernels.runtime.tensors import pixel_count
+
 BLOCK_ELEMENTS = 1 << 14
 """A call to a kernel costs as much as a few of torch's."""
 LAYER_ELEMENTS = 1 << 19
@@ -23,4 +25,4 @@ def repays_layer(x: Tensor) -> bool:
 
 
 def repays_winograd(x: Tensor, outputs: int) -> bool:
-    return x.is_cpu and x.numel() // x.shape[1] >= WINOGRAD_PIXELS * max(128, x.shape[1], outputs)
+    return x.is_cpu and pixel_count(x) >= WINOGRAD_PIXELS * max(128, x.shape[1], outputs)

@@ -13,8 +13,8 @@ from torch import Tensor, nn
 from stereosr_kernels.fusion.inspection import bypassed, hindrance
 from stereosr_kernels.fusion.layouts import Layouts, imitate
 from stereosr_kernels.fusion.pattern import Inputs, Pattern
-from stereosr_kernels.nn.layers import autocasting
 from stereosr_kernels.runtime.backends import reason_for_reference
+from stereosr_kernels.runtime.checks import autocasting
 from stereosr_kernels.runtime.routing import is_exporting
 
 _MOST_FORMS = 64
@@ -28,7 +28,7 @@ class Swap:
     argument_names: tuple[str, ...]
     layouts: Layouts | None
     outline: tuple[str, ...]
-    """The class names of the layers that it bypasses."""
+    """The class names of the layers that it bypasses, with any unusual padding mode."""
     unprofitable: set[Hashable] = field(default_factory=set, compare=False)
     """Forms of input that did not pay. Deciding again would cost a small block a twentieth of its time."""
 
@@ -72,7 +72,10 @@ def _form(x: Tensor) -> Hashable:
 
 
 def _outline(layers: list[nn.Module]) -> tuple[str, ...]:
-    return tuple([type(layer).__name__ for layer in layers])
+    modes = [vars(layer).get("padding_mode", "zeros") for layer in layers]
+    return tuple(
+        [type(layer).__name__ + ("" if mode == "zeros" else mode) for layer, mode in zip(layers, modes, strict=True)]
+    )
 
 
 def describe(module: nn.Module, pattern: Pattern, arity: int, layouts: Layouts | None) -> Swap:

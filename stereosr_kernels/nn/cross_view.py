@@ -15,7 +15,7 @@ from stereosr_kernels.nn.dense import add_branch, branch_layers
 from stereosr_kernels.nn.norm import LayerNorm2d
 from stereosr_kernels.runtime.checks import check_map, compute_dtype
 from stereosr_kernels.runtime.layout import separate_views
-from stereosr_kernels.runtime.routing import is_observed, needs_plain_torch
+from stereosr_kernels.runtime.routing import is_eager, needs_plain_torch
 from stereosr_kernels.runtime.tensors import halves
 
 
@@ -32,7 +32,7 @@ def stack_views(left: Tensor, right: Tensor) -> Tensor:
 
 def _are_adjacent(left: Tensor, right: Tensor) -> bool:
     """Whether inference can take the views for the halves of one batch, as an earlier module may have left them."""
-    if torch.is_grad_enabled() or is_observed() or needs_plain_torch() or type(left) is not Tensor:
+    if torch.is_grad_enabled() or not is_eager() or type(left) is not Tensor:
         return False
     return bool(
         left.untyped_storage() is right.untyped_storage()
@@ -56,9 +56,11 @@ def scam(m: Any, views: Tensor) -> Tensor:
 def rcam(m: Any, views: Tensor, textbook: bool = False) -> Tensor:
     normalised = layers.normalise(views, (m.norm_l, m.norm_r), compute_dtype(views, m.beta))
     queries = layers.project(add_branch(m.rb.body, normalised), (m.l_proj1, m.r_proj1))
-    for view, axis in zip(halves(queries), (3 if textbook else 1, 3), strict=True):
-        view -= view.mean(axis, keepdim=True)
-    return _add_attention(m, views, queries)
+    # In place, the views need no joining. But the TorchScript exporter loses a change to a slice.
+    subtract = torch.sub if needs_plain_torch() else Tensor.sub_
+    axes = zip(halves(queries), (3 if textbook else 1, 3), strict=True)
+    centred = [subtract(view, view.mean(axis, keepdim=True)) for view, axis in axes]
+    return _add_attention(m, views, torch.cat(centred) if needs_plain_torch() else queries)
 
 
 def cvim(m: Any, views: Tensor) -> Tensor:

@@ -4,7 +4,7 @@ from stereosr_kernels import ops
 
 
 class Conv3x3(nn.Conv2d):
-    """`nn.Conv2d(inputs, outputs, 3, padding=1, groups=groups)`, plus `residual` if one is given."""
+    """`nn.Conv2d(inputs, outputs, 3, padding=1, groups=groups)` on a batch, plus `residual` if one is given."""
 
     def __init__(self, inputs: int, outputs: int, groups: int = 1, bias: bool = True) -> None:
         super().__init__(inputs, outputs, 3, padding=1, groups=groups, bias=bias)

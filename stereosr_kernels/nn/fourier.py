@@ -20,10 +20,10 @@ SLOPE = 0.2
 def fourier_block(block: Any, x: Tensor, residual: Tensor | None = None) -> Tensor:
     """The block whose layers `block` holds under their released names."""
     x = x.to(compute_dtype(x))  # Once, for the three layers that read it.
-    near_weight, far_weight = block.last_conv.weight.flatten(1).chunk(2, dim=1)
+    near_weight, far_weight = block.last_conv.weight.chunk(2, dim=1)
     near = ops.pointwise_conv2d(add_branch(block.leftbranch, x), near_weight, block.last_conv.bias, residual=residual)
     # Two 1x1 convolutions in a row are one, and that one reads the narrow map.
-    far_weight = far_weight @ block.rightbranch.conv3.weight.flatten(1)
+    far_weight = (far_weight.flatten(1) @ block.rightbranch.conv3.weight.flatten(1))[:, :, None, None]
     return ops.pointwise_conv2d(_filter_spectrum(block.rightbranch, x), far_weight, residual=near)
 
 
@@ -39,7 +39,7 @@ def _filter_spectrum(branch: Any, x: Tensor) -> Tensor:
     parts = spectrum.permute(0, 2, 3, 1, 4).flatten(3).permute(0, 3, 1, 2)
     # The spectrum's mean term grows with the image, past float16's range.
     with layers.without_autocast(x):
-        mixed = F.leaky_relu_(ops.pointwise_conv2d(parts, weight.reshape(2 * count, 2 * count)), SLOPE)
+        mixed = F.leaky_relu_(ops.pointwise_conv2d(parts, weight.reshape(2 * count, 2 * count, 1, 1)), SLOPE)
     spectrum = mixed.permute(0, 2, 3, 1).contiguous().unflatten(3, (count, 2)).permute(0, 3, 1, 2, 4)
     return (narrow + _inverse_rfft2(spectrum, x.shape[3])).to(narrow.dtype)
 

@@ -63,7 +63,6 @@ class GatedBlock(nn.Module):
         super().__init__()
         check_choice("mixing", mixing, MIXINGS)
         check_choice("feed_forward", feed_forward, FEED_FORWARDS)
-        self.mixing, self.feed_forward = mixing, feed_forward
 
         # Names and order are those of the released checkpoints.
         hidden = channels * mixing_expansion

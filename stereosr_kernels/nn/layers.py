@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from stereosr_kernels import ops
 from stereosr_kernels.ops.norm import NO_NORM
-from stereosr_kernels.runtime.checks import check_map
+from stereosr_kernels.runtime.checks import autocasting, check_map
 from stereosr_kernels.runtime.layout import arrange
 
 Layer = Any
@@ -22,10 +22,6 @@ def depthwise_layer(channels: int, size: int, dilation: int = 1) -> nn.Conv2d:
 def unused(module: nn.Module) -> nn.Module:
     """Tensors that released checkpoints hold but nothing reads. Frozen, they cannot stall distributed training."""
     return module.requires_grad_(False)
-
-
-def autocasting(x: Tensor) -> bool:
-    return not x.is_meta and torch.is_autocast_enabled(x.device.type)
 
 
 def without_autocast(x: Tensor) -> contextlib.AbstractContextManager[Any]:

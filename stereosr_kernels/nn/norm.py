@@ -3,6 +3,7 @@ from torch import Tensor, nn
 
 from stereosr_kernels import ops
 from stereosr_kernels.nn import layers
+from stereosr_kernels.runtime.checks import check_choice
 
 
 class LayerNorm2d(nn.Module):
@@ -31,8 +32,7 @@ class NormGate(nn.Module):
         self, channels: int, out_channels: int | None = None, depthwise: bool = True, gate: str = "simple"
     ) -> None:
         super().__init__()
-        if gate not in ("simple", "gelu"):
-            raise ValueError(f"gate must be simple or gelu, not {gate!r}")
+        check_choice("gate", gate, ("simple", "gelu"))
         hidden = 2 * (out_channels or channels)
         self.norm = LayerNorm2d(channels)
         self.projection = nn.Conv2d(channels, hidden, 1)

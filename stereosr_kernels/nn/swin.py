@@ -20,6 +20,9 @@ class Windows(NamedTuple):
     table_stride: int | None = None
     scale: float | None = None
 
+    def stride(self) -> int:
+        return 2 * self.window[1] - 1 if self.table_stride is None else self.table_stride
+
 
 def swinfsr_windows(window: tuple[int, int], shifted: bool, textbook: bool) -> Windows:
     """The released SwinFSR rolls both axes by the vertical shift, and its bias table's rows overlap."""
@@ -64,7 +67,9 @@ class WindowAttention(nn.Module):
             raise ValueError(f"{channels} channels do not divide into {heads} heads")
         self.windows = window if isinstance(window, Windows) else Windows(window)
         rows, columns = self.windows.window
-        self.relative_position_bias_table = nn.Parameter(torch.empty((2 * rows - 1) * (2 * columns - 1), heads))
+        # A stride below the usual one leaves rows unused, as in the released SwinFSR.
+        entries = (2 * rows - 2) * max(self.windows.stride(), 2 * columns - 1) + 2 * columns - 1
+        self.relative_position_bias_table = nn.Parameter(torch.empty(entries, heads))
         nn.init.trunc_normal_(self.relative_position_bias_table, std=0.02)
         self.qkv = _linear(channels, 3 * channels)
         self.proj = _linear(channels, channels)
@@ -77,7 +82,7 @@ class WindowAttention(nn.Module):
 
     def _index(self, device: torch.device) -> Tensor:
         rows, columns = self.windows.window
-        return reference.table_index(rows, columns, self.windows.table_stride or 2 * columns - 1, device)
+        return reference.table_index(rows, columns, self.windows.stride(), device)
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)

@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 
 from stereosr_kernels.ops import tiles
-from stereosr_kernels.runtime.gpu import ceil_div, split
+from stereosr_kernels.runtime.tiling import ceil_div, split
 
 LOG2_E = tl.constexpr(1.4426950408889634)
 

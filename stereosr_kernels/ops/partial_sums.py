@@ -7,8 +7,9 @@ import triton.language as tl
 from torch import Tensor
 
 from stereosr_kernels.ops import tiles
-from stereosr_kernels.runtime.gpu import ceil_div, kernel, launch
+from stereosr_kernels.runtime.gpu import kernel, launch
 from stereosr_kernels.runtime.tensors import new_floats
+from stereosr_kernels.runtime.tiling import ceil_div
 
 _PARTS, _COLUMNS = 64, 32
 

@@ -24,9 +24,14 @@ _selection = _Selection()
 
 
 @functools.cache
+def cpu_module() -> ModuleType:
+    return importlib.import_module("stereosr_kernels._cpu")
+
+
+@functools.cache
 def instruction_sets() -> tuple[str, ...]:
     """The CPU kernel builds that this processor can run, fastest first."""
-    return tuple(importlib.import_module("stereosr_kernels._cpu").instruction_sets())
+    return tuple(cpu_module().instruction_sets())
 
 
 @contextlib.contextmanager
@@ -57,7 +62,7 @@ def instruction_set() -> str:
 
 def has_bfloat16_products() -> bool:
     """Whether that build multiplies bfloat16 with the processor's dot-product instructions."""
-    return importlib.import_module("stereosr_kernels._cpu").pairs_products(instruction_set())
+    return cpu_module().pairs_products(instruction_set())
 
 
 def reason_for_reference(device: torch.device, dtype: torch.dtype) -> str | None:

@@ -10,12 +10,15 @@ from stereosr_kernels.runtime.tensors import PerView
 FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 
 
+def autocasting(x: Tensor) -> bool:
+    return not x.is_meta and torch.is_autocast_enabled(x.device.type)
+
+
 def compute_dtype(x: Tensor, *others: Tensor) -> torch.dtype:
     """The precision of an op's products: autocast's if it is on, else the one dtype of the operands."""
     check_tensor("the input", x, x)
-    device = x.device.type
-    if x.dtype != torch.float64 and device != "meta" and torch.is_autocast_enabled(device):
-        return torch.get_autocast_dtype(device)
+    if x.dtype != torch.float64 and autocasting(x):
+        return torch.get_autocast_dtype(x.device.type)
     for other in others:
         check_tensor("an operand", other, x)
         if other.dtype != x.dtype:

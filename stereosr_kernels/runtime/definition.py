@@ -9,7 +9,7 @@ from torch import Tensor
 
 from stereosr_kernels.runtime.arguments import A, Gradients, cast, convert, is_map, packed, tensors_in
 from stereosr_kernels.runtime.backends import on_gpu
-from stereosr_kernels.runtime.tensors import dense
+from stereosr_kernels.runtime.tensors import dense, is_dense
 
 
 @dataclass(frozen=True)
@@ -84,8 +84,11 @@ def is_ready_for_cpu(arguments: A) -> bool:
     """Whether the CPU kernels can take these checked arguments exactly as they are."""
     if on_gpu(arguments.x) or arguments.x.shape[0] == 0 or _needs_widening(arguments):
         return False
-    pairs = zip(arguments, _for_kernels(arguments), strict=True)
-    return all(a is b for given, made in pairs for a, b in zip(tensors_in(given), tensors_in(made), strict=True))
+    return all(
+        is_dense(x) if is_map(name, value) else x.dtype == torch.float32 and x.is_contiguous()
+        for name, value in zip(arguments._fields, arguments, strict=True)
+        for x in tensors_in(value)
+    )
 
 
 def gradient_layout(arguments: A, name: str) -> tuple[tuple[int, ...], torch.dtype, torch.memory_format]:

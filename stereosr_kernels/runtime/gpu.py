@@ -1,9 +1,7 @@
-"""How Triton kernels are declared and launched, and the rules for tiles that they share."""
+"""How Triton kernels are declared and launched."""
 
-import functools
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -15,11 +13,6 @@ from stereosr_kernels.runtime.tensors import PerView
 
 Pair = tuple[Tensor, Tensor] | None
 """A per-view argument as kernels take it: the left and the right tensor, which may be the same one."""
-
-BUSY_PROGRAMS = 264
-"""Two programs for each multiprocessor of an H100. Fixed, so that sums run in the same order on every card."""
-
-_TRITON_DTYPES = {torch.float32: tl.float32, torch.bfloat16: tl.bfloat16, torch.float16: tl.float16}
 
 
 def kernel(function: Callable[..., None]) -> Any:
@@ -49,72 +42,3 @@ def launch(
 
 def pair(parameter: PerView) -> Pair:
     return (parameter[0], parameter[-1]) if parameter else None
-
-
-def pixel_count(x: Tensor) -> int:
-    return x.numel() // x.shape[1]
-
-
-def ceil_div(size: int, step: int) -> int:
-    return -(-size // step)
-
-
-def padded(size: int) -> int:
-    """The smallest tile side that holds `size`: a power of two, and at least the 16 that a product needs."""
-    return max(16, 1 << (size - 1).bit_length())
-
-
-def split(count: int, limit: int) -> tuple[int, int]:
-    """(block, tail): whole blocks of at most `limit` and then a masked tail, or 0, cover `count` with little waste."""
-    block = min(limit, padded(count))
-    if block > 16 and count <= block * 3 // 4:
-        block //= 2
-    return block, padded(count % block) if count > block and count % block else 0
-
-
-def tiles_per_program(tiles: int, groups: int, least: int = 4) -> int:
-    """How many of its group's tiles a program sums, to keep a card busy with few partial sums.
-
-    The default `least` is enough that the self-check's small maps go round a pipelined loop too.
-    """
-    return min(tiles, max(least, ceil_div(tiles, ceil_div(2 * BUSY_PROGRAMS, groups))))
-
-
-@dataclass(frozen=True, repr=False)
-class Products:
-    """How a kernel sums over a map's channels: in masked blocks up to `tail_start`, then one `tail` unless it is 0."""
-
-    channels: int
-    block: int
-    tail: int
-    tail_start: int
-    dtype: tl.dtype
-    precision: str
-    tensor_cores: bool
-    resident: bool
-    """One block and the tail cover the channels, so an operand that a loop reuses is loaded once."""
-
-    def __repr__(self) -> str:
-        # Triton builds symbol names and cache keys from this.
-        return f"{self.channels}_{self.block}_{self.tail}_{self.dtype}_{self.precision}_{self.resident}"
-
-
-@functools.cache
-def products(
-    channels: int, dtype: torch.dtype, allow_tf32: bool, resident_bytes: int = 384, streamed_bytes: int = 128
-) -> Products:
-    """The plan for products over `channels`. Pixels of up to `resident_bytes` stay on chip; wider ones stream."""
-    use_tf32 = allow_tf32 and dtype == torch.float32
-    tensor_cores = use_tf32 or dtype != torch.float32
-    block, tail = split(channels, 128)
-    resident = tensor_cores and channels <= block + tail and (block + tail) * dtype.itemsize <= resident_bytes
-    if not resident:
-        # Without tensor cores each thread holds whole rows of both operands, so only short ones fit its registers.
-        # Unaligned pixels take narrower loads, and so more registers for their addresses.
-        step = streamed_bytes if tensor_cores and channels % 16 == 0 else 64
-        block, tail = split(channels, step // dtype.itemsize)
-        if tail == block:
-            tail = 0
-    tail_start = channels // block * block if tail else channels
-    precision = "tf32" if use_tf32 else "ieee"
-    return Products(channels, block, tail, tail_start, _TRITON_DTYPES[dtype], precision, tensor_cores, resident)

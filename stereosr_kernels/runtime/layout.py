@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from stereosr_kernels.runtime.routing import is_observed, needs_plain_torch
+from stereosr_kernels.runtime.routing import is_eager
 from stereosr_kernels.runtime.tensors import can_transpose, halves, transposed
 
 
@@ -21,7 +21,7 @@ class _Transpose(torch.autograd.Function):
 
 def separate_views(stacked: Tensor) -> tuple[Tensor, Tensor]:
     """`halves` with one copy in the backward pass instead of five. Nothing else may use, or have saved, `stacked`."""
-    if not stacked.requires_grad or is_observed() or needs_plain_torch():
+    if not stacked.requires_grad or not is_eager():
         return halves(stacked)
     left, right = stacked.unsafe_split_with_sizes([stacked.shape[0] // 2] * 2)
     return left, right
@@ -30,6 +30,6 @@ def separate_views(stacked: Tensor) -> tuple[Tensor, Tensor]:
 def arrange(x: Tensor, channels_last: bool = True) -> Tensor:
     """`x.contiguous()` in one of the two layouts."""
     layout = torch.channels_last if channels_last else torch.contiguous_format
-    if is_observed() or needs_plain_torch() or x.is_contiguous(memory_format=layout) or not can_transpose(x):
+    if not is_eager() or x.is_contiguous(memory_format=layout) or not can_transpose(x):
         return x.contiguous(memory_format=layout)
     return _Transpose.apply(x)

@@ -1,19 +1,11 @@
 """The one place where tensors become addresses for the C++ and CUDA modules."""
 
-import functools
-import importlib
-from types import ModuleType
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from stereosr_kernels.runtime.backends import instruction_set
-
-
-@functools.cache
-def cpu_module() -> ModuleType:
-    return importlib.import_module("stereosr_kernels._cpu")
+from stereosr_kernels.runtime.backends import cpu_module, instruction_set
 
 
 def _address(
@@ -58,12 +50,3 @@ def launch_cpu(kernel: str, shape: tuple[int, ...], **arguments: Any) -> None:
         shape=shape,
         **addresses(arguments, _CPU, (torch.float32, torch.bfloat16), marked=torch.bfloat16),
     )
-
-
-def partial_counts(x: Tensor, views: int, size: int, least_pixels: int = 512) -> dict[str, int]:
-    """How to split a sum over each view's pixels that has `size` results.
-
-    The split depends on the shapes alone, so the sum has the same bits with any number of threads.
-    """
-    pixels = x.numel() // x.shape[1] // views
-    return {"views": views, "parts": max(1, min(pixels // least_pixels, 64 // views, (1 << 20) // size))}

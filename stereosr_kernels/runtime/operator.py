@@ -61,11 +61,10 @@ class Operator(Generic[A]):
         if signature in self._ready and not on_gpu(arguments.x):
             return DirectCall.apply(self, arguments, *tensors) if recorded else self.run_ready(arguments)[0]
         result = (self.forward_op if recorded else self._forward)(*arguments)[0]
-        with torch.no_grad():
-            if is_ready_for_cpu(arguments):
-                if len(self._ready) >= _MOST_SIGNATURES:
-                    self._ready.clear()
-                self._ready.add(signature)
+        if is_ready_for_cpu(arguments):
+            if len(self._ready) >= _MOST_SIGNATURES:
+                self._ready.clear()
+            self._ready.add(signature)
         return result
 
     def run_ready(self, arguments: A) -> list[Tensor]:

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterator
 
 import torch
+from torch import Tensor
 
 
 def convolutions_allow_tf32() -> bool:
@@ -12,6 +13,11 @@ def convolutions_allow_tf32() -> bool:
 
 def matmuls_allow_tf32() -> bool:
     return torch._C._get_fp32_precision_getter("cuda", "matmul") == "tf32"
+
+
+def layer_allows_tf32(weight: Tensor) -> bool:
+    """A 1x1 convolution's weight has four axes, and a linear layer's two."""
+    return convolutions_allow_tf32() if weight.dim() == 4 else matmuls_allow_tf32()
 
 
 @contextlib.contextmanager

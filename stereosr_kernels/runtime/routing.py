@@ -36,6 +36,11 @@ def is_observed() -> bool:
     )
 
 
+def is_eager() -> bool:
+    """Whether nothing traces or watches the call, so that it may take shortcuts."""
+    return not (is_observed() or needs_plain_torch())
+
+
 def plain_signature(arguments: Arguments) -> Hashable | None:
     """All that the checks depend on, or None unless every tensor is an ordinary one."""
     signature: list[Hashable] = []

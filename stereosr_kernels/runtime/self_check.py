@@ -37,7 +37,7 @@ class SelfCheckError(RuntimeError):
 class _Verdicts:
     skipping: bool = False
     passed: set[Hashable] = field(default_factory=set)
-    # Without the TF32 settings: they may change between a forward pass that fell back and its backward pass.
+    # Without the TF32 settings or the residual, which a backward pass may not share with a forward pass that fell back.
     failed: set[Hashable] = field(default_factory=set)
 
 
@@ -59,7 +59,8 @@ def trusted(definition: Definition[A], arguments: A, backward: bool) -> bool:
     if _verdicts.skipping:
         return True
     probed, _ = probe.setting(definition, arguments)
-    variant = (definition.name, *map(_signature, probed._fields, probed))
+    fields = {name: _signature(name, value) for name, value in zip(probed._fields, probed, strict=True)}
+    variant = fields.pop("residual", None), definition.name, *fields.values()
     return _passes(definition, arguments, variant, False) and (
         not backward or _passes(definition, arguments, variant, True)
     )
@@ -74,10 +75,10 @@ def _signature(name: str, value: Any) -> Hashable:
     return None if isinstance(value, float) else value
 
 
-def _passes(definition: Definition[A], arguments: A, variant: Hashable, backward: bool) -> bool:
+def _passes(definition: Definition[A], arguments: A, variant: tuple[Hashable, ...], backward: bool) -> bool:
     device, allow_tf32 = arguments.x.device, (convolutions_allow_tf32(), matmuls_allow_tf32())
-    key = variant, backward, device
-    if _verdicts.failed and key in _verdicts.failed:
+    key, family = (variant, backward, device), (variant[1:], backward, device)
+    if _verdicts.failed and family in _verdicts.failed:
         return False
     if (key, allow_tf32) in _verdicts.passed:
         return True
@@ -93,7 +94,7 @@ def _passes(definition: Definition[A], arguments: A, variant: Hashable, backward
             raise
         except Exception as error:
             _report(definition, arguments, backward, error)
-            _verdicts.failed.add(key)
+            _verdicts.failed.add(family)
             return False
         # A read-only home only means that the next process checks again.
         with contextlib.suppress(OSError):

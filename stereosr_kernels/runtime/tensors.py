@@ -64,15 +64,32 @@ def new_floats(like: Tensor, *shape: int) -> Tensor:
     return empty(shape, dtype=torch.float32, device=like.device)
 
 
+def pixel_count(x: Tensor) -> int:
+    return x.numel() // x.shape[1]
+
+
+def partial_counts(x: Tensor, views: int, size: int, least_pixels: int = 512) -> dict[str, int]:
+    """How to split a sum over each view's pixels that has `size` results.
+
+    The split depends on the shapes alone, so the sum has the same bits with any number of threads.
+    """
+    pixels = pixel_count(x) // views
+    return {"views": views, "parts": max(1, min(pixels // least_pixels, 64 // views, (1 << 20) // size))}
+
+
 def with_channels(x: Tensor, channels: int) -> tuple[int, int, int, int]:
     return x.shape[0], channels, x.shape[2], x.shape[3]
 
 
-def dense(x: Tensor) -> Tensor:
-    """The map as kernels read it: channels-last with no gaps, starting on a 16-byte boundary."""
+def is_dense(x: Tensor) -> bool:
+    """Whether kernels can read the map: channels-last with no gaps, starting on a 16-byte boundary."""
     # On a card it is the address that counts, and storage from another library may start anywhere.
     start = x.data_ptr() if x.is_cuda else x.storage_offset() * x.element_size()
-    if x.is_contiguous(memory_format=torch.channels_last) and start % 16 == 0:
+    return x.is_contiguous(memory_format=torch.channels_last) and not start % 16
+
+
+def dense(x: Tensor) -> Tensor:
+    if is_dense(x):
         return x
     return transposed(x) if x.is_contiguous() and can_transpose(x) else new_map(x, x.dtype).copy_(x)
 

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from benchmarks.emulation.cuda import SOURCES, cached_build
+from benchmarks.emulation.building import SOURCES, cached_build
 
 pytestmark = pytest.mark.skipif(not shutil.which("nvcc"), reason="nvcc is not installed")
 

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.emulation.cuda import cached_build, compiler_command
+from benchmarks.emulation.building import cached_build, compiler_command
 
 DRIVER = Path(__file__).with_name("exercise.cpp")
 SANITIZERS = {"memory": "address,alignment,signed-integer-overflow", "races": "thread"}

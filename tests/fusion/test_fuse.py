@@ -13,9 +13,9 @@ from torch import nn
 
 import stereosr_kernels as sk
 import stereosr_models as sm
+from benchmarks.case import randomise
 from benchmarks.plain import layers, networks, swinfsr
 from stereosr_kernels import fusion
-from tests.support.modules import randomise
 
 
 def cvhssr(depth=2):
@@ -338,3 +338,24 @@ def test_other_3x3_convolutions_are_passed_over(change):
     layer = nn.Conv2d(16, 16, 3, **{"padding": 1} | ({} if change == "norm" else change))
     report = sk.fuse(nn.utils.parametrizations.weight_norm(layer) if change == "norm" else layer, strict=True)
     assert not report.swapped
+
+
+def test_padding_changed_after_fusing_takes_effect():
+    model = nn.Sequential(nn.Conv2d(16, 16, 3, padding=1), layers.depthwise(16, 7), networks.LargeKernelAttention(16))
+    original, x = copy.deepcopy(model), torch.randn(1, 16, 20, 21)
+    assert len(sk.fuse(model).swapped) == 3
+    for layer in (*model.modules(), *original.modules()):
+        if isinstance(layer, nn.Conv2d):
+            layer.padding_mode = "circular"
+    torch.testing.assert_close(model(x), original(x))
+
+
+@pytest.mark.parametrize("weight_layout", [torch.contiguous_format, torch.channels_last], ids=str)
+def test_a_3x3_convolution_keeps_torchs_strides(kernels_run_by, weight_layout):
+    layer, tokens = nn.Conv2d(16, 16, 3, padding=1).to(memory_format=weight_layout), torch.randn(2, 20, 16)
+    maps = [batch.transpose(1, 2).view(-1, 16, 4, 5) for batch in (tokens, tokens[:1])]
+    maps += [maps[0].contiguous(), maps[0][:, :, :3, :4]]
+    expected = [layer(x).stride() for x in maps]
+    sk.fuse(layer)
+    assert [layer(x).stride() for x in maps] == expected
+    assert kernels_run_by(layer, maps[1]) == ["conv3x3"]

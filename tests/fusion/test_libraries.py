@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 import stereosr_kernels as sk
-from tests.support.modules import randomise
+from benchmarks.case import randomise
 
 spandrel = pytest.importorskip("spandrel")
 timm = pytest.importorskip("timm")

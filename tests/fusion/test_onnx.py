@@ -8,9 +8,9 @@ import torch
 
 import stereosr_kernels as sk
 import stereosr_models as sm
+from benchmarks.case import randomise
 from benchmarks.peers.exported import import_without_telemetry
 from benchmarks.plain import networks
-from tests.support.modules import randomise
 
 pytest.importorskip("onnxscript")
 
@@ -46,10 +46,18 @@ def test_the_torchscript_exporter(name):
     check_at_sizes(model, file.getvalue(), (9, 13))
 
 
-def check_at_sizes(model, graph, size):
+@pytest.mark.filterwarnings("ignore")
+def test_the_torchscript_exporter_keeps_rcams_centring():
+    model, file, axes = randomise(sk.nn.RCAM(8)).eval(), io.BytesIO(), {2: "height", 3: "width"}
+    example, dynamic = (torch.rand(1, 8, 9, 13), torch.rand(1, 8, 9, 13)), {"left": axes, "right": axes}
+    torch.onnx.export(model, example, file, dynamo=False, input_names=list(dynamic), dynamic_axes=dynamic)
+    check_at_sizes(model, file.getvalue(), (9, 13), channels=8)
+
+
+def check_at_sizes(model, graph, size, channels=3):
     session = import_without_telemetry("onnxruntime").InferenceSession(graph)
     for other in [size, (14, 21), (3, 7)]:
-        views = torch.rand(1, 3, *other), torch.rand(1, 3, *other)
+        views = torch.rand(1, channels, *other), torch.rand(1, channels, *other)
         feed = {port.name: view.numpy() for port, view in zip(session.get_inputs(), views, strict=True)}
         for found, expected in zip(session.run(None, feed), model(*views), strict=True):
             np.testing.assert_allclose(found, expected.detach(), atol=1e-4 * expected.abs().max().item())

@@ -3,7 +3,7 @@
 import re
 
 from benchmarks.emulation.fake_driver import SHARED_MEMORY
-from stereosr_kernels.runtime.gpu import Products
+from stereosr_kernels.runtime.tiling import Products
 
 
 def launch_faults(capability, precision, launch):
@@ -26,3 +26,9 @@ def launch_faults(capability, precision, launch):
     channels = plans[0].channels if plans else launch.arguments.get("C", 1)
     if channels % 16 == 0 and not re.search(r"ld\.global\S*\.(v4\.b32|v2\.b64)|cp\.async\.cg", launch.ptx):
         yield f"{launch.name} has no 16-byte loads"
+
+
+def variant_faults(capability, variant):
+    launches = variant.launches(capability)
+    assert launches
+    return [f"{variant}: {f}" for launch in launches for f in launch_faults(capability, variant.precision, launch)]

@@ -1,15 +1,11 @@
 """Compiles the Triton kernels for real cards, and reads what the compiler made."""
 
-import os
 import re
-import subprocess
-import sys
 
 import pytest
-import triton
 
 from tests.gpu import matrix
-from tests.gpu.faults import launch_faults
+from tests.gpu.faults import launch_faults, variant_faults
 from tests.gpu.shipped import shipped_calls
 from tests.gpu.variants import Variant
 
@@ -37,11 +33,6 @@ SAMPLE = [
 ]
 
 
-def faults(capability, variant):
-    for launch in variant.launches(capability):
-        yield from launch_faults(capability, variant.precision, launch)
-
-
 def shipped_call(precision, pattern):
     return next(call for text, call in shipped_calls(precision).items() if re.match(pattern, text))
 
@@ -53,7 +44,7 @@ def test_sample_fits_its_card(capability, precision, pattern):
 
 
 def test_a_width_that_no_network_has():
-    assert list(faults(80, Variant("gains", 5, "fp16"))) == []
+    assert variant_faults(80, Variant("gains", 5, "fp16")) == []
 
 
 def test_faults_are_found():
@@ -88,13 +79,5 @@ def test_one_binary_serves_every_size(form):
         assert all(len(launch.grid) == 1 and 0 < launch.grid[0] < 2**31 for launch in launches)
 
 
-def test_under_the_oldest_triton():
-    if triton.__version__.startswith("3.6"):
-        pytest.skip("this run already uses Triton 3.6")
-    if not (matrix.OLDEST_TRITON / "triton").exists():
-        pytest.skip(matrix.INSTALL_OLDEST)
-    tests = "tests/gpu/test_compilation.py::test_sample_fits_its_card", "tests/gpu/test_interpreter.py"
-    environment = os.environ | {"PYTHONPATH": str(matrix.OLDEST_TRITON)}
-    command = [sys.executable, "-m", "pytest", "-q", *tests]
-    result = subprocess.run(command, cwd=matrix.ROOT, env=environment, capture_output=True, text=True)
-    assert result.returncode == 0, result.stdout[-5000:]
+def test_under_the_oldest_triton(under_oldest_triton):
+    under_oldest_triton(f"{__file__}::test_sample_fits_its_card", "tests/gpu/test_interpreter.py")

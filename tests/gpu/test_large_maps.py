@@ -68,6 +68,7 @@ def run_attention(x, out):
     query_grad, value_grad = zeros(len(x)), zeros(len(x))
     epipolar_gpu.attend(None, out, log_sums, a)
     epipolar_gpu.gradients(query_grad, value_grad, x, out, log_sums, a)
+    # The queries' gradient also needs sums for the left view, which lie outside the programs that run.
     return [out, value_grad]
 
 

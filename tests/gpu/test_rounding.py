@@ -38,6 +38,14 @@ def test_tf32_rounds_to_nearest():
         assert torch.equal(shifted_right(x), F.pad(nearest, (1, -1)))
 
 
+def test_by_default_convolutions_use_tf32_and_linear_layers_do_not():
+    x = 1 + torch.rand(1, CHANNELS, 2, 33)
+    with emulated_gpu(), tf32(False):
+        torch.backends.cudnn.allow_tf32 = True
+        assert torch.equal(ops.pointwise_conv2d(x, IDENTITY), x)
+        assert not torch.equal(ops.pointwise_conv2d(x, IDENTITY[:, :, None, None]), x)
+
+
 def test_tf32_keeps_infinities_and_every_nan():
     nans = torch.tensor([0x7FFFFFFF, -1, 0x7FC00000], dtype=torch.int32).view(torch.float32)
     x = torch.cat([nans, torch.tensor([torch.inf, -torch.inf, 0.0])]).view(1, 1, 1, -1)

@@ -198,3 +198,16 @@ def test_the_probe_leaves_the_random_state_alone_and_works_in_inference_mode(pro
         ops.layer_norm2d(**inputs)
     assert probes == [False]
     assert torch.equal(torch.get_rng_state(), state)
+
+
+def test_a_failure_with_a_residual_alone_still_gives_right_gradients(monkeypatch, fallback):
+    compare = probe.compare
+
+    def fail_with_a_residual(definition, arguments, *rest):
+        if arguments.residual is not None:
+            raise ArithmeticError("miscompiled")
+        compare(definition, arguments, *rest)
+
+    monkeypatch.setattr(probe, "compare", fail_with_a_residual)
+    with pytest.warns(RuntimeWarning):
+        check("projected attention")

@@ -1,21 +1,16 @@
 """Compiles window attention and the MLP fusion for real cards."""
 
 import itertools
-import os
 import re
-import subprocess
-import sys
 from typing import NamedTuple
 from unittest import mock
 
 import pytest
 import torch
-import triton
 
 from benchmarks.emulation.fake_driver import SHARED_MEMORY
 from stereosr_kernels.ops import mlp, window
-from tests.gpu.faults import launch_faults
-from tests.gpu.matrix import INSTALL_OLDEST, OLDEST_TRITON, ROOT
+from tests.gpu.faults import variant_faults
 from tests.gpu.variants import PRECISIONS, Variant
 
 
@@ -81,22 +76,16 @@ WINDOWS = [
 MLPS = [(5, 7), (60, 120), (96, 384), (128, 512), (150, 300), (180, 360), (192, 768)]
 
 
-def faults(capability, variant):
-    launches = variant.launches(capability)
-    assert launches
-    return [f"{variant}: {f}" for launch in launches for f in launch_faults(capability, variant.precision, launch)]
-
-
 @pytest.mark.parametrize(("capability", "variant"), SAMPLE, ids=str)
 def test_sample_fits_its_card(capability, variant):
-    assert faults(capability, variant) == []
+    assert variant_faults(capability, variant) == []
 
 
 @pytest.mark.exhaustive
 @pytest.mark.parametrize(("capability", "precision"), list(itertools.product(SHARED_MEMORY, PRECISIONS)))
 def test_every_variant_fits_every_card(capability, precision):
     variants = [Window(*sizes, precision) for sizes in WINDOWS] + [Mlp(*sizes, precision) for sizes in MLPS]
-    assert [fault for variant in variants for fault in faults(capability, variant)] == []
+    assert [fault for variant in variants for fault in variant_faults(capability, variant)] == []
 
 
 @pytest.mark.parametrize("variant", SWINFSR, ids=str)
@@ -124,12 +113,5 @@ def test_the_mlp_is_one_launch():
 
 
 @pytest.mark.parametrize("test", ["sample", pytest.param("every_variant", marks=pytest.mark.exhaustive)])
-def test_under_the_oldest_triton(test):
-    if triton.__version__.startswith("3.6"):
-        pytest.skip("this run already uses Triton 3.6")
-    if not (OLDEST_TRITON / "triton").exists():
-        pytest.skip(INSTALL_OLDEST)
-    command = [sys.executable, "-m", "pytest", "-q", "-m", "", "-k", f"test_{test}_fits", __file__]
-    environment = os.environ | {"PYTHONPATH": str(OLDEST_TRITON)}
-    result = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
-    assert result.returncode == 0, result.stdout[-5000:]
+def test_under_the_oldest_triton(under_oldest_triton, test):
+    under_oldest_triton("-m", "", "-k", f"test_{test}_fits", __file__)

@@ -1,9 +1,9 @@
 import torch
 
 import stereosr_models as sm
+from benchmarks.case import randomise
 from benchmarks.emulation import emulated_gpu
 from tests.support.accuracy import TOLERANCE, assert_close
-from tests.support.modules import randomise
 
 
 def result_and_gradients(model, pair):

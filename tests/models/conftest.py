@@ -57,3 +57,8 @@ def server(tmp_path, monkeypatch):
         monkeypatch.setenv(published.MIRROR_VARIABLE, f"http://127.0.0.1:{httpd.server_port}")
         yield state
         httpd.shutdown()
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)

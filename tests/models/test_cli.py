@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -11,13 +12,14 @@ import stereosr_kernels as sk
 import stereosr_models as sm
 from stereosr_kernels.runtime.backends import instruction_sets
 from stereosr_models.cli import main
+from stereosr_models.devices import PRECISIONS
+from stereosr_models.training.settings import LOSSES, OPTIMISERS
 from tests.support.scenes import pixels
 from tests.support.shared import shared_file
 
 
 @pytest.fixture(autouse=True)
-def _pictures(tmp_path, monkeypatch, checkpoint):
-    monkeypatch.chdir(tmp_path)
+def _pictures(checkpoint):
     Path("other").mkdir()
     for seed, name in enumerate(["a.png", "b.png", "other/a.png"]):
         Image.fromarray(np.random.default_rng(seed).integers(0, 256, (5, 8, 3), dtype=np.uint8)).save(name)
@@ -110,3 +112,13 @@ def test_a_real_pair_scores_as_with_the_released_code():
     assert main(["upscale", *inputs, "-o", "out", "--weights", str(shared_file("data/weights/CVHSSR_Tx4.pth"))]) == 0
     errors = [np.mean((pixels(f"out/{name}").astype(float) - pixels(folder / "HR" / name)) ** 2) for name in names]
     assert np.mean(10 * np.log10(255**2 / np.array(errors))) == pytest.approx(23.8231, abs=0.002)
+
+
+@pytest.mark.parametrize(
+    ("option", "choices"), [("--loss", LOSSES), ("--optimiser", OPTIMISERS), ("--precision", ("auto", *PRECISIONS))]
+)
+def test_help_offers_the_choices_that_the_code_takes(capsys, option, choices):
+    """The parser spells them out, so that `--help` need not import torch."""
+    with pytest.raises(SystemExit):
+        main(["eval" if option == "--precision" else "train", "--help"])
+    assert sorted(re.search(rf"{option} {{(.*?)}}", capsys.readouterr().out)[1].split(",")) == sorted(choices)

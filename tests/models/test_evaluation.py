@@ -111,7 +111,6 @@ def test_a_faulty_dataset_is_not_scored(tmp_path, damage, cause):
 
 
 def test_the_command(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
     write(tmp_path / "set", "ntire")
     torch.save(bilinear_network().state_dict(), "w.pth")
     assert main(["eval", "set", "--weights", "w.pth", "--json", "s.json", "--picture", "crops.png"]) == 0
@@ -124,6 +123,9 @@ def test_the_command(tmp_path, monkeypatch, capsys):
     assert "pairs: 2 at x2" in table
     assert pixels("crops.png").shape == (616, 872, 3)
     assert main(["eval", "set", "--weights", "w.pth", "--picture", "set/HR/0001_L.png"]) == 1
+    assert "is an input" in capsys.readouterr().err
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert main(["eval", "set", "--weights=~/w.pth", "--json", "w.pth"]) == 1
     assert "is an input" in capsys.readouterr().err
 
 

@@ -16,11 +16,6 @@ DARK, BRIGHT = 60, 200
 LEFT, RIGHT = (np.full((16, 32, 3), level, np.uint8) for level in (DARK, BRIGHT))
 
 
-@pytest.fixture(autouse=True)
-def _in_a_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 def upscale(*paths, **options):
     return sm.upscale(*paths, **{"output": "out", "weights": bilinear_network()} | options)
 

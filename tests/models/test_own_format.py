@@ -14,11 +14,6 @@ from stereosr_models.cli import main
 STORED = Path(__file__).with_name("stored")
 
 
-@pytest.fixture(autouse=True)
-def _in_a_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 def test_settings_that_leave_no_trace_in_weights_are_kept(small):
     model = small(pool_box=(3, 5), stochastic_depth=0.25)
     sm.save(model, "w.safetensors")

@@ -4,9 +4,9 @@ import torch.nn.functional as F
 
 import stereosr_kernels as sk
 import stereosr_models as sm
+from benchmarks.case import randomise
 from stereosr_models.networks.swinfsr import reflect_to_multiple
 from tests.support.accuracy import assert_close
-from tests.support.modules import randomise
 
 
 def small(**options):

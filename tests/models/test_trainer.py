@@ -32,8 +32,7 @@ NETWORKS = {
 
 
 @pytest.fixture(autouse=True)
-def _dataset(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def _dataset(tmp_path):
     for seed, name in enumerate(["Train/a", "Train/b", "Validation/c", "Test/d"]):
         for eye, view in zip("LR", stereo_texture(24, 48, seed), strict=True):
             save(view, tmp_path / "set" / f"{name}_{eye}.png")
@@ -298,3 +297,12 @@ def test_both_networks_learn_on_real_photos(name):
     sm.train(photos, name, out="run", **options)
     curve = [point.value for point in EventAccumulator("run/tensorboard").Reload().Scalars("train/loss")]
     assert curve[2] < 0.95 * curve[1] < curve[0]
+
+
+def test_validation_pictures_that_do_not_match_are_pointed_out_once(tmp_path, capsys):
+    for eye, view in zip("LR", stereo_texture(12, 24, 9), strict=True):
+        (tmp_path / "set/Validation/HR").mkdir(exist_ok=True)
+        (tmp_path / f"set/Validation/c_{eye}.png").rename(tmp_path / f"set/Validation/HR/c_{eye}.png")
+        save(view, tmp_path / f"set/Validation/LR_x2/c_{eye}.png")
+    train()
+    assert capsys.readouterr().out.count("does not match its HR") == 1

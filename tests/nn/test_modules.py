@@ -6,7 +6,8 @@ import torch
 import torch.nn.functional as F
 
 import stereosr_kernels as sk
-from tests.support.modules import check_module, randomise
+from benchmarks.case import randomise
+from tests.support.modules import check_module
 
 MODULES = {
     "norm": lambda: sk.nn.LayerNorm2d(16),
@@ -95,3 +96,10 @@ def test_each_view_of_a_cross_view_result_may_be_changed_in_place():
         return torch.autograd.grad((activate(left) * activate(right)).sum(), views)[0]
 
     assert torch.equal(gradient(torch.relu_), gradient(torch.relu))
+
+
+@pytest.mark.parametrize("stride", [0, 6])
+def test_window_attention_takes_any_table_stride(stride):
+    module = sk.nn.WindowAttention(4, 2, sk.nn.Windows((3, 3), table_stride=stride))
+    assert module.state_dict()["relative_position_index"].max() == 4 * stride + 4
+    assert module(torch.randn(1, 4, 3, 6)).isfinite().all()

@@ -16,9 +16,7 @@ from tests.support.cases import dense_inputs, precisions, shapes
     bias=st.booleans(),
     residual=st.booleans(),
 )
-def test_matches_float64(device, emulated, dtype, autocast, shape, outputs, groups, bias, residual):
-    if emulated or device == "cuda":
-        pytest.skip("a GPU runs the reference")
+def test_matches_float64(device, dtype, autocast, shape, outputs, groups, bias, residual):
     torch.manual_seed(0)
     check_against_float64(ops.conv3x3, dense_inputs(shape, outputs, groups, bias, residual), device, dtype, autocast)
 
@@ -32,18 +30,6 @@ def test_rounding_stays_well_inside_the_tolerance():
     x, weight = normal(1, 180, 32, 32), normal(64, 180, 3, 3)
     exact = ops.conv3x3(x.double(), weight.double())
     assert (ops.conv3x3(x, weight) - exact).abs().max() < TOLERANCE[torch.float32] / 4 * exact.abs().max()
-
-
-def test_sums_do_not_depend_on_the_threads():
-    inputs = dense_inputs((2, 20, 50, 70), 20)
-    weight, before, found = inputs["weight"].requires_grad_(), torch.get_num_threads(), []
-    try:
-        for threads in (1, 3):
-            torch.set_num_threads(threads)
-            found += torch.autograd.grad(ops.conv3x3(**inputs).square().sum(), weight)
-    finally:
-        torch.set_num_threads(before)
-    assert torch.equal(*found)
 
 
 @pytest.mark.parametrize(

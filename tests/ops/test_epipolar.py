@@ -90,3 +90,13 @@ def test_a_projected_result_may_be_changed_in_place():
     for _ in range(2):  # The second call skips the dispatcher.
         ops.stacked_epipolar_attention(**inputs).relu_().sum().backward()
     assert inputs["values"].grad.abs().sum() > 0
+
+
+def test_a_nan_query_leaves_its_neighbours_right(device):
+    inputs = {name: x * name.startswith("v") for name, x in epipolar_inputs((1, 4, 1, 40)).items()}
+    inputs["q_right"][0, 0] = 1 + torch.arange(40) / 40
+    inputs["q_left"][0, 0, 0, 0] = -400
+    exact = ops.epipolar_attention(*(x.double() for x in inputs.values()))[0]
+    inputs["q_left"][0, 0, 0, 16] = torch.nan
+    found = ops.epipolar_attention(*(x.to(device) for x in inputs.values()))[0]
+    assert_close(found[..., :16], exact[..., :16], 1e-4)

@@ -18,8 +18,9 @@ def normal(*shape, scale=1.0):
 def assert_close(actual, exact, tolerance, name="result"):
     assert actual.shape == exact.shape, name
     error = (actual.detach().cpu().double() - exact).abs().max().item()
-    # The floor serves results that cancel to zero, such as the gradient of a softmax over one key.
-    bound = tolerance * max(exact.abs().max().item(), 1.0)
+    # What cancels to zero, as the gradient of a softmax over one key does, is measured against the inputs' scale.
+    largest = exact.abs().max().item()
+    bound = tolerance * (largest if largest > 1e-6 else 1.0)
     assert error <= bound, f"{name}: error {error:.3g} exceeds {bound:.3g}"
 
 
@@ -46,7 +47,7 @@ def _evaluate(function, inputs, prepare, context, gradients):
 def check_against_float64(function, inputs, device, dtype=torch.float32, autocast=False, gradients=True, slack=1):
     """Runs `function(**inputs)` on the current back end, and checks its results and all gradients.
 
-    With `autocast`, the inputs stay float32 and `dtype` is autocast's. `slack` is for chains of several ops.
+    With `autocast`, the inputs stay float32 and `dtype` is autocast's. `slack` is for chains and large scores.
     """
     stored = torch.float32 if autocast else dtype
     with sk.backend("reference"):

@@ -5,7 +5,7 @@ import torch
 from PIL import Image, ImageDraw
 
 import stereosr_models as sm
-from stereosr_models.upscaling.upscaler import to_unit
+from stereosr_models.media.tensors import views_to_unit
 from tests.support.shared import shared_file
 
 
@@ -41,7 +41,7 @@ def save(levels, path, *args, **options):
 
 
 def as_tensor(views):
-    return torch.stack([to_unit(view) for view in views])
+    return views_to_unit(views)
 
 
 def page_of_text():

@@ -16,6 +16,7 @@ from stereosr_models.files import atomic_write
 
 ORIGIN = "https://raw.githubusercontent.com/AlexZou14/CVHSSR/252cd388265ab90cc29cc6c39727514d9f98be93/ckpt"
 MIRROR_VARIABLE = "STEREOSR_WEIGHTS_URL"
+DEFAULT_NAME = "cvhssr-t"
 DEFAULT_SCALE = 4
 _TIMEOUT_SECONDS = 30
 _MOST_BYTES = 64 << 20

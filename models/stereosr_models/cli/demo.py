@@ -14,14 +14,13 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> int:
     import numpy as np
     import skimage.data
-    import torch
 
     import stereosr_kernels as sk
     from stereosr_models.data.downscaling import crop_to_multiple, downscale
     from stereosr_models.ensemble import Ensemble
     from stereosr_models.evaluation import bicubic, comparison, enlarge_levels
     from stereosr_models.evaluation.scores import score_pair
-    from stereosr_models.upscaling.upscaler import to_unit
+    from stereosr_models.media.tensors import views_to_unit
 
     truth = np.stack([crop_to_multiple(view, _SCALE) for view in skimage.data.stereo_motorcycle()[:2]])
     low = np.stack([downscale(view, _SCALE) for view in truth])
@@ -31,7 +30,7 @@ def run(arguments: Namespace) -> int:
     print(f"x{_SCALE}, {low.shape[2]}x{low.shape[1]} to {truth.shape[2]}x{truth.shape[1]}, with the bundled weights")
     print(f"PSNR: {psnr['stereosr']:.2f} dB, against {psnr['bicubic']:.2f} dB for bicubic")
 
-    pair, seconds = torch.stack([to_unit(view) for view in low]), {"auto": float("inf"), "reference": float("inf")}
+    pair, seconds = views_to_unit(low), {"auto": float("inf"), "reference": float("inf")}
     for _ in range(_ROUNDS):
         for backend in seconds:
             with sk.backend(backend):

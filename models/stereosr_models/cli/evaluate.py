@@ -17,13 +17,14 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
+    from stereosr_models.checkpoints.published import DEFAULT_NAME
     from stereosr_models.data.scenes import find_scenes
     from stereosr_models.ensemble import Ensemble
     from stereosr_models.evaluation import evaluate_scenes
     from stereosr_models.evaluation.comparison import write_comparison
     from stereosr_models.files import Inputs, atomic_write
 
-    weights = arguments.weights or ["cvhssr-t"]
+    weights = arguments.weights or [DEFAULT_NAME]
     ensemble = Ensemble(weights, arguments.scale, arguments.flips, arguments.device, arguments.precision)
     scenes = find_scenes(arguments.dataset, ensemble.scale)
     inputs = Inputs([*map(Path, weights), *(path for scene in scenes for path in scene.files())])

@@ -9,14 +9,15 @@ import numpy as np
 import torch
 from PIL import Image
 
+from stereosr_models.checkpoints.published import DEFAULT_NAME
 from stereosr_models.data.downscaling import downscale
 from stereosr_models.data.scenes import Scene, find_scenes
 from stereosr_models.ensemble import Enlarge, Ensemble, Weights
 from stereosr_models.evaluation.comparison import Panel, hardest_crops
 from stereosr_models.evaluation.scores import METRICS, Scores, mean_scores, psnr, score_pair
 from stereosr_models.files import PathLike
+from stereosr_models.media.tensors import store_levels, views_to_unit
 from stereosr_models.progress import progress_bar
-from stereosr_models.upscaling.upscaler import store_levels, to_unit
 
 PROTOCOL = "RGB, 8 bits, no border shaved, uniform 7x7 SSIM; Left is the left view without its first 64 columns"
 _MOST_CROPS = 8
@@ -63,7 +64,7 @@ class Evaluation:
 
 def evaluate(
     dataset: PathLike,
-    weights: Weights | Sequence[Weights] = "cvhssr-t",
+    weights: Weights | Sequence[Weights] = DEFAULT_NAME,
     *,
     scale: int | None = None,
     flips: bool = False,
@@ -98,7 +99,7 @@ def evaluate_scenes(scenes: Sequence[Scene], ensemble: Ensemble) -> Evaluation:
 def enlarge_levels(enlarge: Enlarge, low: np.ndarray) -> np.ndarray:
     """From a 2 x H x W x 3 uint8 pair to the enlarged one."""
     with torch.inference_mode():
-        values = enlarge(torch.stack([to_unit(view) for view in low]))
+        values = enlarge(views_to_unit(low))
         if not values.isfinite().all():
             raise ValueError("the result holds values that are not finite")
         result = np.empty((2, *values.shape[2:], 3), np.uint8)

@@ -1,27 +1,24 @@
-"""Picture files to arrays and back."""
+"""Reads picture files into arrays."""
 
 import contextlib
 import io
-import struct
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, cast
 
 import imagecodecs
 import numpy as np
-from PIL import ExifTags, Image, ImageCms, JpegImagePlugin, PngImagePlugin
+from PIL import ExifTags, Image, ImageCms
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".avif", ".gif", ".ppm", ".pgm", ".pnm")
 MAX_PIXELS, MAX_WIDTH = 1 << 24, 8192
 """Of one view. Attention's time grows with the square of the width."""
 
-_JPEG_SIDE = 65500
-_PNG_HEADER_BYTES = 33
 _TURNS = {2: (0, (1,)), 3: (0, (0, 1)), 4: (0, (0,)), 5: (1, ()), 6: (1, (1,)), 7: (1, (0, 1)), 8: (1, (0,))}
 """By EXIF orientation: the axis that becomes the first, and then the axes to reverse."""
-_MP_ENTRIES, _MP_DISPARITY, _MP_REPRESENTATIVE = 0xB002, 0x020002, 1 << 29
+MP_ENTRIES = 0xB002
 
 
 @dataclass(frozen=True)
@@ -90,7 +87,7 @@ def read_picture(path: Path, grid: tuple[int, int] = (1, 1)) -> Picture:
 def read_eyes(path: Path) -> tuple[Picture, Picture]:
     """The two views in a multi-picture JPEG, left first."""
     with _opened(path) as image:
-        entries, form, eyes = getattr(image, "mpinfo", {}).get(_MP_ENTRIES, ()), (image.size, image.mode), []
+        entries, form, eyes = getattr(image, "mpinfo", {}).get(MP_ENTRIES, ()), (image.size, image.mode), []
         for frame, entry in enumerate(entries):
             image.seek(frame)
             # Phones store previews, depth maps and gain maps in the same way.
@@ -159,50 +156,3 @@ def _from_pillow(image: Image.Image, profile: bytes | None) -> Picture:
         profile = None
     mode = ("L" if image.mode in ("1", "L", "LA") else "RGB") + "A" * image.has_transparency_data
     return Picture(np.atleast_3d(np.asarray(image.convert(mode))), profile)
-
-
-def encode_png(picture: Picture, comment: str) -> bytes:
-    # On photos, stronger settings take several times as long for a slightly smaller file.
-    options = {"level": 1, "filter": imagecodecs.PNG.FILTER.UP, "strategy": imagecodecs.PNG.STRATEGY.RLE}
-    data = bytes(imagecodecs.png_encode(np.ascontiguousarray(picture.levels), **options))
-    chunks = io.BytesIO()
-    PngImagePlugin.putchunk(chunks, b"tEXt", b"comment\0" + comment.encode())
-    if picture.icc_profile:
-        PngImagePlugin.putchunk(chunks, b"iCCP", b"ICC profile\0\0" + imagecodecs.zlib_encode(picture.icc_profile))
-    return b"".join([data[:_PNG_HEADER_BYTES], chunks.getvalue(), memoryview(data)[_PNG_HEADER_BYTES:]])
-
-
-def encode_jpeg(pictures: Sequence[Picture], comment: str) -> bytes:
-    """A JPEG, or for two pictures an MPO. Neither holds alpha or 16 bits."""
-    flat = [picture.converted(picture.is_grey, alpha=False, dtype=np.uint8) for picture in pictures]
-    if max(flat[0].levels.shape) > _JPEG_SIDE:
-        raise ValueError(f"JPEG cannot hold {flat[0].size} pixels; choose another form")
-    first, *others = (Image.fromarray(p.levels[..., 0] if p.is_grey else p.levels) for p in flat)
-    options = {"quality": 95, "subsampling": 0, "comment": comment, "icc_profile": flat[0].icc_profile}
-    file = io.BytesIO()
-    if not others:
-        first.save(file, "JPEG", **options)
-        return file.getvalue()
-    first.save(file, "MPO", save_all=True, append_images=others, **options)
-    return _marked_as_stereo(file.getvalue())
-
-
-def _marked_as_stereo(mpo: bytes) -> bytes:
-    """Pillow leaves the pictures' type undefined, which 3D viewers do not take for two eyes."""
-    with Image.open(io.BytesIO(mpo)) as image:
-        first_entry = struct.pack("<LLL", 0x030000, image.mpinfo[_MP_ENTRIES][0]["Size"], 0)  # type: ignore[attr-defined]
-    marked, start = bytearray(mpo), mpo.index(first_entry)
-    struct.pack_into("<L", marked, start, _MP_DISPARITY | _MP_REPRESENTATIVE)
-    struct.pack_into("<L", marked, start + 16, _MP_DISPARITY)
-    return bytes(marked)
-
-
-def read_comment(path: Path) -> str | None:
-    """What `encode_png` or `encode_jpeg` noted in a file. Nothing is decoded, so any size will do."""
-    with path.open("rb") as file:
-        reader = PngImagePlugin.PngImageFile if file.peek(4).startswith(b"\x89PNG") else JpegImagePlugin.JpegImageFile
-        try:
-            comment = reader(file).info.get("comment")
-        except (OSError, SyntaxError):
-            return None
-    return comment.decode(errors="replace") if isinstance(comment, bytes) else comment

@@ -9,8 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from stereosr_kernels.nn.cross_view import stack_views
-from stereosr_kernels.nn.layers import autocasting
-from stereosr_kernels.runtime.checks import check_map
+from stereosr_kernels.runtime.checks import autocasting, check_map
 
 Architecture = dict[str, Any]
 """A network's family and constructor arguments, as data that JSON can hold."""

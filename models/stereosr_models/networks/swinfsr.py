@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 import stereosr_kernels as sk
@@ -14,6 +13,7 @@ from stereosr_kernels.runtime.checks import check_choice
 from stereosr_kernels.runtime.routing import needs_plain_torch
 from stereosr_models.networks.base import Architecture, StereoNetwork, check_count, check_sides
 from stereosr_models.networks.linear_tail import merged_tail
+from stereosr_models.networks.tail import bilinear
 
 RGB_MEAN = (0.4488, 0.4371, 0.4040)
 TAIL_WIDTH = 64
@@ -166,7 +166,7 @@ class SwinFSR(StereoNetwork):
         else:
             detail = merged_tail(features, [*self.upsample[::2], self.conv_last], self._tail)
         shifted = torch.stack([views[:, channel] + mean for channel, mean in enumerate(RGB_MEAN)], dim=1)
-        enlarged = F.interpolate(shifted, scale_factor=self.scale, mode="bilinear", align_corners=False)
+        enlarged = bilinear(shifted, self.scale)
         return enlarged + detail.narrow(2, 0, height * self.scale).narrow(3, 0, width * self.scale)
 
     def _tail(self, features: Tensor) -> Tensor:

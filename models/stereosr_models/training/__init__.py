@@ -24,10 +24,6 @@ from stereosr_models.training.run_folder import RunFolder
 _MOST_UNSAVED_SECONDS = 600
 
 
-class Stopped(KeyboardInterrupt):
-    """The run was asked to stop, and has saved its checkpoint."""
-
-
 def train(
     dataset: PathLike,
     model: str | None = None,
@@ -115,7 +111,7 @@ def _run(
                 save_checkpoint()
                 last_save = time.monotonic()
             if stopping:
-                raise Stopped(f"stopped after step {learner.step}; the same command resumes")
+                raise KeyboardInterrupt(f"stopped after step {learner.step}; the same command resumes")
             learner.update()
             if monitor:
                 monitor.note(loss)

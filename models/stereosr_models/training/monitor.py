@@ -27,6 +27,7 @@ class Monitor:
         self.bar = progress_bar(total=learner.recipe.steps, initial=learner.step, unit="step")
         self.losses: list[float] = []
         self.best: float | None = None
+        self.warned = False
         if folder.best.exists():
             self.best = read_checkpoint(folder.best).training.get("psnr")
 
@@ -52,6 +53,9 @@ class Monitor:
                 self.curves.add_image("train/result and truth", panels, step, dataformats="HWC")
             return
         evaluation = evaluate_scenes(self.validation, ensemble)
+        if evaluation.warnings and not self.warned:
+            self.warned = True
+            self.bar.write(f"warning: {evaluation.warnings[0]} (one of {len(evaluation.warnings)} such files)")
         for name, value in evaluation.mean.items():
             if value is not None:
                 self.curves.add_scalar(f"validation/{name}", value, step)

@@ -28,7 +28,7 @@ def network_and_recipe(
     """`settings` are fields of the recipe and options of the network."""
     options = {key: value for key, value in settings.items() if key not in _RECIPE_FIELDS}
     changes = {key: value for key, value in settings.items() if key in _RECIPE_FIELDS}
-    donor = None if start is None else load(start, None if Path(start).is_file() else options.get("scale"))
+    donor = None if start is None else load(start, None if Path(start).expanduser().is_file() else options.get("scale"))
     if donor is None and name not in RECIPES:
         raise ValueError(f"give weights to start from, or a network: one of {', '.join(RECIPES)}")
     recipe = RECIPES[name] if name in RECIPES else recipe_for(donor.architecture if donor else {})

@@ -10,6 +10,7 @@ import filelock
 
 from stereosr_models.checkpoints.own_format import Contents
 from stereosr_models.checkpoints.reading import read_checkpoint
+from stereosr_models.files import remove_partials
 
 
 class RunFolder:
@@ -31,8 +32,7 @@ class RunFolder:
             raise ValueError(f"another run is using {self.path}") from error
         try:
             contents = self._resumable()
-            for partial in self.path.glob(f".{'[0-9a-f]' * 32}.part"):  # What a kill during a save leaves.
-                partial.unlink()
+            remove_partials(self.path)
             yield contents
         finally:
             lock.release()

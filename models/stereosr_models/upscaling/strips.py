@@ -17,7 +17,7 @@ class Strip(NamedTuple):
 
 
 def plan(networks: Sequence[StereoNetwork], height: int, width: int, budget: int, firm: bool) -> list[Strip]:
-    """Strips of one height that fit `budget` bytes. A budget too small for any is exceeded, or if `firm` refused."""
+    """Even strips that fit `budget` bytes. A budget too small for any is exceeded, or if `firm` refused."""
     row_bytes = width * max(network.bytes_per_pixel() for network in networks)
     if height * row_bytes <= budget:
         return [Strip(range(height), range(height))]

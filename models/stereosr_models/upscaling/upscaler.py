@@ -10,21 +10,11 @@ from torch import Tensor
 from stereosr_models.ensemble import Ensemble
 from stereosr_models.media.forms import Pair
 from stereosr_models.media.pictures import Picture
+from stereosr_models.media.tensors import store_levels, to_unit
 from stereosr_models.upscaling import alignment, strips
 from stereosr_models.upscaling.repair import Guard
 
 CPU_BUDGET = 2 << 30
-
-
-def to_unit(levels: np.ndarray) -> Tensor:
-    """H x W x C levels as C x H x W values in [0, 1]."""
-    return torch.from_numpy(levels.astype(np.float32)).permute(2, 0, 1).div_(np.iinfo(levels.dtype).max)
-
-
-def store_levels(levels: np.ndarray, values: Tensor) -> None:
-    """Clamps and rounds C x H x W values, in place, into H x W x C levels."""
-    top = np.iinfo(levels.dtype).max
-    torch.from_numpy(levels).permute(2, 0, 1).copy_(values.clamp_(0, 1).mul_(top).round_())
 
 
 def _colours(picture: Picture) -> Tensor:

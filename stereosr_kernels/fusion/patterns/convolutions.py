@@ -2,16 +2,18 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from stereosr_kernels import ops
 from stereosr_kernels.fusion import sizes
-from stereosr_kernels.fusion.layouts import is_channels_last
+from stereosr_kernels.fusion.layouts import is_channels_last, suggests_channels_last
 from stereosr_kernels.fusion.pattern import Inputs, Pattern, map_probe
 from stereosr_kernels.fusion.patterns.structure import at, is_dense_3x3, is_depthwise, is_pointwise
 from stereosr_kernels.nn import layers
 from stereosr_kernels.nn.fourier import fourier_block
 from stereosr_kernels.nn.large_kernel import large_kernel_attention
+from stereosr_kernels.runtime.layout import arrange
 
 
 def reach(*convolutions: Any) -> int:
@@ -39,7 +41,13 @@ class LargeKernelAttention(Pattern):
         return large_kernel_attention(module, inputs[0])
 
 
-class DepthwiseConvolution(Pattern):
+class _Layer(Pattern):
+    def accepts(self, module: Any, *inputs: Any) -> bool:
+        """Its settings may have changed since `fuse`, as the padding mode does for seamless tiles."""
+        return super().accepts(module, *inputs) and self.matches(module) and module.weight.is_floating_point()
+
+
+class DepthwiseConvolution(_Layer):
     name = "depthwise convolution"
 
     def matches(self, module: Any) -> bool:
@@ -58,8 +66,9 @@ class DepthwiseConvolution(Pattern):
         return layers.filter_channels(inputs[0], module)
 
 
-class DenseConvolution(Pattern):
+class DenseConvolution(_Layer):
     name = "3x3 convolution"
+    on_maps = False  # Its result's layout depends on the weight's too.
 
     def matches(self, module: Any) -> bool:
         # Models are full of these, so one whose weight is computed or lazy is passed over, not reported.
@@ -69,11 +78,16 @@ class DenseConvolution(Pattern):
     def probes(self, module: Any) -> list[Inputs]:
         return [(map_probe(module.in_channels, 1, 3, 4),)]
 
+    def accepts(self, module: Any, *inputs: Any) -> bool:
+        # A compiled graph has to serve small maps as well, on which the kernel loses.
+        return not torch.compiler.is_compiling() and super().accepts(module, *inputs)
+
     def pays(self, module: Any, *inputs: Any) -> bool:
         return sizes.repays_winograd(inputs[0], module.out_channels)
 
     def forward(self, module: Any, *inputs: Tensor) -> Tensor:
-        return ops.conv3x3(inputs[0], module.weight, module.bias, module.groups)
+        result = ops.conv3x3(inputs[0], module.weight, module.bias, module.groups)
+        return arrange(result, any(map(suggests_channels_last, (inputs[0], module.weight))))
 
 
 class FourierBlock(Pattern):

@@ -4,6 +4,8 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from stereosr_kernels.fusion.swap import original_class
+
 
 def at(module: Any, path: str) -> Any:
     """The attribute or child at a dotted path, or None."""
@@ -14,7 +16,7 @@ def at(module: Any, path: str) -> Any:
 
 def is_stock(layer: Any, kind: type[nn.Module]) -> bool:
     """An instance that runs torch's own code: a subclass's may do anything."""
-    own = getattr(type(layer), "_original_class", type(layer))
+    own = original_class(layer)
     return isinstance(layer, kind) and all(at(own, name) is at(kind, name) for name in ("forward", "_conv_forward"))
 
 

@@ -202,7 +202,7 @@ class _PixelLayer(_SwinLayer):
         branch = self.attend_padded(module, layers.normalise(x, module.norm1), windows)
         return branch if residual is None else residual + branch
 
-    def any_size_probes(self, module: Any) -> list[Inputs]:
+    def probes(self, module: Any) -> list[Inputs]:
         (rows, columns), channels = self.windows(module).window, module.norm1.weight.numel()
         sizes = [(2, rows, 2 * columns), (1, 2 * rows - 1, 3 * columns - 2)]
         return [(torch.zeros(*size, channels),) for size in sizes]
@@ -225,7 +225,7 @@ class TimmLayer(_PixelLayer):
     def probes(self, module: Any) -> list[Inputs]:
         if self._has_fixed_mask(module):
             return [(torch.zeros(1, *module.input_resolution, module.norm1.weight.numel()),)]
-        return self.any_size_probes(module)
+        return super().probes(module)
 
     def accepts(self, module: Any, *inputs: Any) -> bool:
         fits = not self._has_fixed_mask(module) or tuple(inputs[0].shape[1:3]) == tuple(module.input_resolution)
@@ -262,6 +262,3 @@ class TorchvisionLayer(_PixelLayer):
         windows = self.windows(module)
         (rows, columns), (down, across) = windows.window, windows.roll
         return windows._replace(roll=(down if x.shape[2] > rows else 0, across if x.shape[3] > columns else 0))
-
-    def probes(self, module: Any) -> list[Inputs]:
-        return self.any_size_probes(module)

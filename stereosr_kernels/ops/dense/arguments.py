@@ -19,6 +19,8 @@ class Dense(NamedTuple):
         x = self.x
         check_map("the input", x, x)
         inputs, outputs = x.shape[1], leading_size("the weight", self.weight, x)
+        if len(self.weight) > 1:
+            raise ValueError("both views share a 3x3 convolution: give one weight and one bias, not pairs")
         if self.groups < 1 or inputs % self.groups or outputs % self.groups:
             raise ValueError(f"{inputs} inputs and {outputs} outputs do not divide into {self.groups} groups")
         check_parameter("the weight", self.weight, x, 1, (outputs, inputs // self.groups, 3, 3))

@@ -1,8 +1,8 @@
 from torch import Tensor
 
 from stereosr_kernels.ops.depthwise.arguments import Depthwise
-from stereosr_kernels.runtime.native import launch_cpu, partial_counts
-from stereosr_kernels.runtime.tensors import new_floats
+from stereosr_kernels.runtime.native import launch_cpu
+from stereosr_kernels.runtime.tensors import new_floats, partial_counts
 
 
 def convolve(out: Tensor, a: Depthwise, flipped: bool) -> None:

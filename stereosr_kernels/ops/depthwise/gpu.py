@@ -5,7 +5,7 @@ from torch import Tensor
 from stereosr_kernels.ops import partial_sums
 from stereosr_kernels.ops.depthwise.arguments import Depthwise
 from stereosr_kernels.runtime.cuda import launch_cuda
-from stereosr_kernels.runtime.tensors import new_floats
+from stereosr_kernels.runtime.tensors import new_floats, pixel_count
 
 # The weight gradient's split depends on sizes alone, so every card adds in the same order.
 _PIXELS_PER_PART = 256  # one tile
@@ -25,7 +25,7 @@ def convolve(out: Tensor, a: Depthwise, flipped: bool) -> None:
 def weight_gradients(grad: Tensor, a: Depthwise) -> tuple[Tensor, Tensor]:
     views, channels = len(a.weight), a.x.shape[1]
     filters = (channels, *a.weight[0].shape[2:])
-    pixels = a.x.numel() // (views * channels)
+    pixels = pixel_count(a.x) // views
     most_parts = min(_CHANNELS_IN_FLIGHT // channels, _MOST_PARTIAL_SUMS // math.prod(filters)) // views
     parts = max(1, min(pixels // _PIXELS_PER_PART, most_parts))
     partial = new_floats(grad, views, parts, math.prod(filters) + channels)

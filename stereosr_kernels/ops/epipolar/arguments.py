@@ -3,7 +3,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from stereosr_kernels.ops.pointwise.arguments import Pointwise
+from stereosr_kernels.ops.pointwise.arguments import Pointwise, projection
 from stereosr_kernels.runtime.checks import check_map
 from stereosr_kernels.runtime.tensors import PerView, new_floats, new_map
 
@@ -24,8 +24,8 @@ class Epipolar(NamedTuple):
         return self.queries[0]
 
     def projection(self, attended: Tensor) -> Pointwise:
-        return Pointwise(
-            attended, [], [], 0.0, None, None, self.weight, self.bias, self.scale, self.residual, self.dtype
+        return projection(attended, self.weight, self.bias, self.dtype)._replace(
+            scale=self.scale, residual=self.residual
         )
 
     def stacked_shape(self) -> tuple[int, ...]:

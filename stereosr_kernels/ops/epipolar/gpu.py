@@ -10,9 +10,10 @@ from stereosr_kernels.ops.epipolar import gpu_tiles as rows
 from stereosr_kernels.ops.epipolar.arguments import Epipolar, bare
 from stereosr_kernels.ops.epipolar.gpu_backward import gradients
 from stereosr_kernels.ops.pointwise.gpu_result import project_resident
-from stereosr_kernels.runtime.gpu import kernel, launch, pair, products
+from stereosr_kernels.runtime.gpu import kernel, launch, pair
 from stereosr_kernels.runtime.precision import matmuls_allow_tf32
 from stereosr_kernels.runtime.tensors import new_map
+from stereosr_kernels.runtime.tiling import products
 
 __all__ = ["attend", "gradients"]
 

@@ -15,9 +15,10 @@ from stereosr_kernels.ops import attention_tiles as attention
 from stereosr_kernels.ops import tiles
 from stereosr_kernels.ops.epipolar import gpu_tiles as rows
 from stereosr_kernels.ops.epipolar.arguments import Epipolar
-from stereosr_kernels.runtime.gpu import ceil_div, kernel, launch, padded, pair, pixel_count, products
+from stereosr_kernels.runtime.gpu import kernel, launch, pair
 from stereosr_kernels.runtime.precision import matmuls_allow_tf32
-from stereosr_kernels.runtime.tensors import new_floats
+from stereosr_kernels.runtime.tensors import new_floats, pixel_count
+from stereosr_kernels.runtime.tiling import ceil_div, padded, products
 
 
 @kernel

@@ -9,8 +9,8 @@ import triton
 import triton.language as tl
 
 from stereosr_kernels.ops import tiles
-from stereosr_kernels.runtime.gpu import ceil_div, pixel_count
-from stereosr_kernels.runtime.tensors import PerView
+from stereosr_kernels.runtime.tensors import PerView, pixel_count
+from stereosr_kernels.runtime.tiling import ceil_div
 
 
 class Tiling(NamedTuple):

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from stereosr_kernels.ops.depthwise.arguments import Depthwise
-from stereosr_kernels.ops.pointwise.arguments import Pointwise
+from stereosr_kernels.ops.pointwise.arguments import Pointwise, normalised_projection
 from stereosr_kernels.runtime.checks import check_choice, check_parameter, check_vector
 from stereosr_kernels.runtime.tensors import PerView, new_map, with_channels
 
@@ -24,8 +24,7 @@ class NormGate(NamedTuple):
     dtype: torch.dtype
 
     def projection(self) -> Pointwise:
-        norm = self.norm_weight, self.norm_bias, self.eps
-        return Pointwise(self.x, *norm, None, None, self.weight, self.bias, [], None, self.dtype)
+        return normalised_projection(self)
 
     def stencil(self, projected: Tensor) -> Depthwise:
         return Depthwise(projected, self.depthwise_weight, self.depthwise_bias, 1, self.dtype)

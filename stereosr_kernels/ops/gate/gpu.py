@@ -18,8 +18,9 @@ from stereosr_kernels.ops.gate.gpu_stages import (
     shift_matrices,
 )
 from stereosr_kernels.ops.pointwise.gpu_source import Source, source_of
-from stereosr_kernels.runtime.gpu import BUSY_PROGRAMS, ceil_div, kernel, launch, padded, pair, products
-from stereosr_kernels.runtime.precision import convolutions_allow_tf32
+from stereosr_kernels.runtime.gpu import kernel, launch, pair
+from stereosr_kernels.runtime.precision import layer_allows_tf32
+from stereosr_kernels.runtime.tiling import BUSY_PROGRAMS, ceil_div, padded, products
 
 # Short bands repeat more halo rows and weight loads; tall ones leave multiprocessors idle.
 _SHORTEST_BAND, _TALLEST_BAND = 6, 36
@@ -117,7 +118,7 @@ def _norm_gate(
 
 def _run(out: Tensor, grad: Tensor | None, a: NormGate) -> None:
     images, channels, height, width = a.x.shape
-    plan = products(channels, a.dtype, convolutions_allow_tf32(), streamed_bytes=64)
+    plan = products(channels, a.dtype, layer_allows_tf32(a.weight[0]), streamed_bytes=64)
     outputs = (out if grad is None else grad).shape[1]
     slab = min(64, padded(outputs))
     two_stencils = a.gate != "none" and a.depthwise_weight

@@ -3,7 +3,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from stereosr_kernels.ops.pointwise.arguments import Pointwise, projection
+from stereosr_kernels.ops.pointwise.arguments import Pointwise, normalised_projection, projection
 from stereosr_kernels.runtime.checks import check_map, check_parameter, check_vector
 from stereosr_kernels.runtime.tensors import PerView, new_map
 
@@ -21,8 +21,7 @@ class NormMlp(NamedTuple):
     dtype: torch.dtype
 
     def expansion(self) -> Pointwise:
-        norm = self.norm_weight, self.norm_bias, self.eps
-        return Pointwise(self.x, *norm, None, None, self.weight, self.bias, [], None, self.dtype)
+        return normalised_projection(self)
 
     def contraction(self, activated: Tensor) -> Pointwise:
         return projection(activated, self.out_weight, self.out_bias, self.dtype)._replace(residual=self.residual)

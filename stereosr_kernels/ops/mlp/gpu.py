@@ -9,8 +9,10 @@ from stereosr_kernels.ops import pointwise, tiles
 from stereosr_kernels.ops.attention_tiles import zero_slab
 from stereosr_kernels.ops.mlp.arguments import NormMlp
 from stereosr_kernels.ops.pointwise.gpu_source import Source, locate, read, read_map, source_of
-from stereosr_kernels.runtime.gpu import ceil_div, kernel, launch, pair, pixel_count, products, split
-from stereosr_kernels.runtime.precision import convolutions_allow_tf32
+from stereosr_kernels.runtime.gpu import kernel, launch, pair
+from stereosr_kernels.runtime.precision import layer_allows_tf32
+from stereosr_kernels.runtime.tensors import pixel_count
+from stereosr_kernels.runtime.tiling import ceil_div, products, split, view_tiling
 
 WIDEST = 192
 """The widest pixels whose results fit a program's registers. Wider layers run as two 1x1 convolutions."""
@@ -93,7 +95,7 @@ def norm_mlp(out: Tensor, a: NormMlp) -> None:
         hidden = torch.ops.aten.gelu_(pointwise.evaluate(a.expansion()))
         pointwise.forward(a.contraction(hidden), [out])
         return
-    plan = products(channels, a.dtype, convolutions_allow_tf32())
+    plan = products(channels, a.dtype, layer_allows_tf32(a.weight[0]))
     # Resident pixels are read once, for the norm's statistics too, but the very widest would then spill on sm_80.
     moments = plan if plan.resident and channels < WIDEST else products(channels, a.x.dtype, True)
     pixels, step = (128, 32) if plan.resident else (64, 16)
@@ -101,8 +103,7 @@ def norm_mlp(out: Tensor, a: NormMlp) -> None:
         step = 16  # At 32, Triton 3.6 spills this variant on sm_80.
     # Every program reads both weights whole. Cast beforehand, they go straight from the cache to the tensor cores.
     weights, out_weights = (pair([weight.to(a.dtype) for weight in layer]) for layer in (a.weight, a.out_weight))
-    view_pixels = pixel_count(out) // views
-    view_tiles = ceil_div(view_pixels, pixels)
+    view_pixels, view_tiles = view_tiling(out, views, pixels)
     launch(
         _norm_mlp,
         views * view_tiles,

@@ -15,7 +15,7 @@ from stereosr_kernels.ops.norm import reference
 from stereosr_kernels.ops.norm.arguments import LayerNorm
 from stereosr_kernels.runtime.arguments import Gradients
 from stereosr_kernels.runtime.backends import kernels
-from stereosr_kernels.runtime.checks import compute_dtype
+from stereosr_kernels.runtime.checks import compute_dtype, leading_size
 from stereosr_kernels.runtime.definition import Definition
 from stereosr_kernels.runtime.operator import Operator
 from stereosr_kernels.runtime.tensors import Shared, new_map, per_view
@@ -42,6 +42,7 @@ def layer_norm2d(
     """
     weights, biases = per_view(weight, bias)
     compute_dtype(x, *weights)
+    leading_size("the norm's weight", weights, x)
     return operator(LayerNorm(x, weights, biases, eps, dtype or torch.promote_types(x.dtype, weights[0].dtype)))
 
 

@@ -6,8 +6,9 @@ from torch import Tensor
 
 from stereosr_kernels.ops import partial_sums, tiles
 from stereosr_kernels.ops.norm.arguments import LayerNorm
-from stereosr_kernels.runtime.gpu import ceil_div, kernel, launch, padded, pair, pixel_count, tiles_per_program
+from stereosr_kernels.runtime.gpu import kernel, launch, pair
 from stereosr_kernels.runtime.tensors import new_floats
+from stereosr_kernels.runtime.tiling import ceil_div, padded, tiles_per_program, view_tiling
 
 
 @triton.jit
@@ -81,8 +82,7 @@ def _tile(channels: int) -> tuple[int, int]:
 def normalise(out: Tensor, a: LayerNorm) -> None:
     views, channels = len(a.norm_weight), a.x.shape[1]
     pixels, lanes = _tile(channels)
-    view_pixels = pixel_count(a.x) // views
-    view_tiles = ceil_div(view_pixels, pixels)
+    view_pixels, view_tiles = view_tiling(a.x, views, pixels)
     norm = pair(a.norm_weight), pair(a.norm_bias)
     launch(_normalise, views * view_tiles, out, a.x, norm, a.eps, view_pixels, view_tiles, channels, pixels, lanes)
 
@@ -90,8 +90,7 @@ def normalise(out: Tensor, a: LayerNorm) -> None:
 def gradients(x_grad: Tensor, grad: Tensor, a: LayerNorm) -> tuple[Tensor, Tensor]:
     views, channels = len(a.norm_weight), a.x.shape[1]
     pixels, lanes = _tile(channels)
-    view_pixels = pixel_count(a.x) // views
-    view_tiles = ceil_div(view_pixels, pixels)
+    view_pixels, view_tiles = view_tiling(a.x, views, pixels)
     part_tiles = tiles_per_program(view_tiles, views)
     parts = ceil_div(view_tiles, part_tiles)
     partial = new_floats(a.x, views, parts, 2 * channels)

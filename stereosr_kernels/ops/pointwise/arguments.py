@@ -1,4 +1,4 @@
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -71,6 +71,11 @@ class Pointwise(NamedTuple):
 
     def new_outputs(self) -> list[Tensor]:
         return [new_map(self.x, self.result_dtype(), with_channels(self.x, self.weight[0].shape[0]))]
+
+
+def normalised_projection(a: Any) -> Pointwise:
+    """The first step of a fusion whose fields have the names of `Pointwise`'s."""
+    return Pointwise(a.x, a.norm_weight, a.norm_bias, a.eps, None, None, a.weight, a.bias, [], None, a.dtype)
 
 
 def projection(x: Tensor, weight: PerView, bias: PerView, dtype: torch.dtype) -> Pointwise:

@@ -6,8 +6,8 @@ from torch import Tensor
 
 from stereosr_kernels.ops.pointwise.arguments import Pointwise, projection
 from stereosr_kernels.runtime.arguments import Gradients
-from stereosr_kernels.runtime.native import launch_cpu, partial_counts
-from stereosr_kernels.runtime.tensors import PerView, new_floats
+from stereosr_kernels.runtime.native import launch_cpu
+from stereosr_kernels.runtime.tensors import PerView, new_floats, partial_counts
 
 
 def keywords(a: Pointwise) -> dict[str, Any]:

@@ -13,8 +13,9 @@ from stereosr_kernels.ops.pointwise.arguments import Pointwise
 from stereosr_kernels.ops.pointwise.gpu_backward import gain_gradients, weight_gradients
 from stereosr_kernels.ops.pointwise.gpu_result import project_resident, resident_product, weight_tile, write
 from stereosr_kernels.ops.pointwise.gpu_source import Source, locate, read, sizes_of, source_of
-from stereosr_kernels.runtime.gpu import Pair, Products, ceil_div, kernel, launch, padded, pair, pixel_count, products
-from stereosr_kernels.runtime.precision import convolutions_allow_tf32
+from stereosr_kernels.runtime.gpu import Pair, kernel, launch, pair
+from stereosr_kernels.runtime.precision import layer_allows_tf32
+from stereosr_kernels.runtime.tiling import Products, ceil_div, padded, products, view_tiling
 
 __all__ = ["gain_gradients", "project", "project_back", "weight_gradients"]
 
@@ -99,7 +100,7 @@ def _register_budget(source: Source, tensor_cores: bool, looping: bool, slab: in
 
 def _plan(inputs: int, outputs: int, a: Pointwise) -> Products:
     # Holding a wide pixel pays only if several slabs use it.
-    return products(inputs, a.dtype, convolutions_allow_tf32(), resident_bytes=384 if outputs > 64 else 192)
+    return products(inputs, a.dtype, layer_allows_tf32(a.weight[0]), resident_bytes=384 if outputs > 64 else 192)
 
 
 def _run(out: Tensor, source: Source, layers: tuple[Pair | Tensor, ...], a: Pointwise, back: bool) -> None:
@@ -109,8 +110,7 @@ def _run(out: Tensor, source: Source, layers: tuple[Pair | Tensor, ...], a: Poin
     widest = 128 if outputs <= 128 and plan.tensor_cores else 64
     slab = 32 if looping else min(widest, padded(outputs))
     pixels = 128 if plan.tensor_cores and inputs % 4 == outputs % 4 == 0 else 64
-    view_pixels = pixel_count(out) // views
-    view_tiles = ceil_div(view_pixels, pixels)
+    view_pixels, view_tiles = view_tiling(out, views, pixels)
     # Each program reads the whole weight, and a large one in float32 would outweigh its pixels.
     weights = [weight.to(a.dtype) for weight in a.weight] if looping and inputs > 128 else a.weight
     launch(

@@ -10,18 +10,10 @@ from stereosr_kernels.ops import partial_sums, tiles
 from stereosr_kernels.ops.pointwise.arguments import Pointwise
 from stereosr_kernels.ops.pointwise.gpu_source import Source, locate, read, read_gain, read_map, sizes_of, source_of
 from stereosr_kernels.runtime.arguments import Gradients
-from stereosr_kernels.runtime.gpu import (
-    ceil_div,
-    kernel,
-    launch,
-    padded,
-    pair,
-    pixel_count,
-    products,
-    tiles_per_program,
-)
-from stereosr_kernels.runtime.precision import convolutions_allow_tf32
-from stereosr_kernels.runtime.tensors import new_floats, new_map
+from stereosr_kernels.runtime.gpu import kernel, launch, pair
+from stereosr_kernels.runtime.precision import layer_allows_tf32
+from stereosr_kernels.runtime.tensors import new_floats, new_map, pixel_count
+from stereosr_kernels.runtime.tiling import ceil_div, padded, products, tiles_per_program, view_tiling
 
 # Below this many pixels a program's partial sums would outweigh what it reads.
 _LEAST_PART = 256
@@ -130,12 +122,11 @@ def _gain_gradients(
 
 def weight_gradients(grad: Tensor, a: Pointwise, wanted: Collection[str]) -> Gradients:
     views, outputs, inputs = len(a.weight), grad.shape[1], a.x.shape[1]
-    plan = products(inputs, a.dtype, convolutions_allow_tf32())
+    plan = products(inputs, a.dtype, layer_allows_tf32(a.weight[0]))
     pixels = 32 if plan.tensor_cores else 16
     slab = min(128 if plan.tensor_cores else 64, padded(outputs)), min(64, padded(inputs))
     slabs = ceil_div(outputs, slab[0]) * ceil_div(inputs, slab[1])
-    view_pixels = pixel_count(grad) // views
-    view_tiles = ceil_div(view_pixels, pixels)
+    view_pixels, view_tiles = view_tiling(grad, views, pixels)
     part_tiles = tiles_per_program(view_tiles, views * slabs, least=_LEAST_PART // pixels)
     parts = ceil_div(view_tiles, part_tiles)
     partial = new_floats(grad, views, parts, outputs * inputs + outputs)

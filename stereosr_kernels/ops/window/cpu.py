@@ -1,8 +1,8 @@
 from torch import Tensor
 
 from stereosr_kernels.ops.window.arguments import WindowAttention
-from stereosr_kernels.runtime.native import launch_cpu, partial_counts
-from stereosr_kernels.runtime.tensors import new_floats
+from stereosr_kernels.runtime.native import launch_cpu
+from stereosr_kernels.runtime.tensors import new_floats, partial_counts
 
 
 def attend(out: Tensor, log_sums: Tensor, a: WindowAttention) -> None:

@@ -21,8 +21,9 @@ from stereosr_kernels.ops import attention_tiles as attention
 from stereosr_kernels.ops import tiles
 from stereosr_kernels.ops.window import gpu_tiles as windows
 from stereosr_kernels.ops.window.arguments import WindowAttention
-from stereosr_kernels.runtime.gpu import ceil_div, kernel, launch, padded, tiles_per_program
+from stereosr_kernels.runtime.gpu import kernel, launch
 from stereosr_kernels.runtime.tensors import new_floats
+from stereosr_kernels.runtime.tiling import ceil_div, padded, tiles_per_program
 
 # These programs have few warps, so it takes this many times the usual number to fill a card.
 _CROWDING = 4

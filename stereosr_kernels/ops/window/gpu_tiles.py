@@ -12,8 +12,9 @@ import triton.language as tl
 from stereosr_kernels.ops import attention_tiles as attention
 from stereosr_kernels.ops import tiles
 from stereosr_kernels.ops.window.arguments import MASKED, WindowAttention
-from stereosr_kernels.runtime.gpu import Products, ceil_div, padded, pixel_count, products
 from stereosr_kernels.runtime.precision import matmuls_allow_tf32
+from stereosr_kernels.runtime.tensors import pixel_count
+from stereosr_kernels.runtime.tiling import Products, ceil_div, padded, products
 
 _MASKED = tl.constexpr(MASKED)
 

@@ -1,0 +1,22 @@
+"""Integer levels to tensors in [0, 1], and back."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+def to_unit(levels: np.ndarray) -> Tensor:
+    """H x W x C levels as C x H x W values in [0, 1]."""
+    return torch.from_numpy(levels.astype(np.float32)).permute(2, 0, 1).div_(np.iinfo(levels.dtype).max)
+
+
+def views_to_unit(views: Iterable[np.ndarray]) -> Tensor:
+    return torch.stack([to_unit(view) for view in views])
+
+
+def store_levels(levels: np.ndarray, values: Tensor) -> None:
+    """Clamps and rounds C x H x W values, in place, into H x W x C levels."""
+    top = np.iinfo(levels.dtype).max
+    torch.from_numpy(levels).permute(2, 0, 1).copy_(values.clamp_(0, 1).mul_(top).round_())
