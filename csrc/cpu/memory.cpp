@@ -10,4 +10,9 @@ Buffer::Buffer(int64_t floats) : data(new (kCacheLine) float[floats]) {}
 
 Buffer::~Buffer() { operator delete[](data, kCacheLine); }
 
+float* own_scratch() {
+  thread_local const Buffer memory(kOwnScratch);
+  return memory.data;
+}
+
 }  // namespace stereosr

@@ -13,4 +13,10 @@ class Buffer {
   float* const data;
 };
 
+constexpr int64_t kOwnScratch = 2 << 20;
+
+// The calling thread's own `kOwnScratch` floats. They stay in its cache from one kernel to the next, and out of reach
+// of other cores' prefetchers. Memory from the heap would have to be fetched from whichever core wrote it last.
+float* own_scratch();
+
 }  // namespace stereosr

@@ -68,17 +68,18 @@ class Dealer {
 template <class Body>
 void on_each_thread(const Job& job, Index count, Index grain, Index scratch, Body body) {
   const int threads = clamp(ceil_div(count, grain), 1, job.threads);
-  // Hardware prefetchers run on for several pages, and would steal the lines of a neighbouring thread's scratch.
-  constexpr Index kGap = 8 << 10;
-  scratch = ceil_div(scratch, kLineFloats) * kLineFloats + kGap;
-  const Buffer memory(kGap + threads * scratch);
+  scratch = ceil_div(scratch, kLineFloats) * kLineFloats;
+  const bool large = scratch > kOwnScratch;
+  const Buffer memory(large ? threads * scratch : 0);
   const Dealer dealer(count, threads, grain);
 #pragma omp parallel num_threads(job.threads) if (threads > 1)
   {
     // The whole pool starts even for little work, because resizing it costs more than waking it.
     const int thread = omp_get_thread_num();
-    if (thread < threads)
-      body([&](auto work) { dealer.deal(thread, work); }, Arena{memory.data + kGap + thread * scratch});
+    if (thread < threads) {
+      body([&](auto work) { dealer.deal(thread, work); },
+           Arena{large ? memory.data + thread * scratch : own_scratch()});
+    }
   }
 }
 

@@ -150,7 +150,8 @@ class SwinFSR(StereoNetwork):
         return bool(self._structure["dropout"] or self._structure["stochastic_depth"])
 
     def bytes_per_pixel(self) -> int:
-        return 2 * 4 * (12 * self.conv_first.out_channels + 3 * TAIL_WIDTH * self.scale**2)
+        # The merged tail makes large maps only along the edges.
+        return 2 * 4 * (12 * self.conv_first.out_channels + TAIL_WIDTH * (2 + self.scale**2))
 
     def enlarge(self, views: Tensor) -> Tensor:
         height, width = views.shape[2:]
