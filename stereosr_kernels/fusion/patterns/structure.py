@@ -36,12 +36,16 @@ def is_depthwise(layer: Any) -> bool:
     return _keeps_size(layer) and layer.groups == layer.in_channels == layer.out_channels
 
 
+def _is_3x3(layer: Any) -> bool:
+    return _keeps_size(layer) and layer.kernel_size == (3, 3) and layer.dilation == (1, 1)
+
+
 def is_depthwise_3x3(layer: Any) -> bool:
-    return is_depthwise(layer) and layer.kernel_size == (3, 3) and layer.dilation == (1, 1)
+    return _is_3x3(layer) and is_depthwise(layer)
 
 
 def is_dense_3x3(layer: Any) -> bool:
-    return _keeps_size(layer) and layer.kernel_size == (3, 3) and layer.dilation == (1, 1) and not is_depthwise(layer)
+    return _is_3x3(layer) and not is_depthwise(layer)
 
 
 def is_linear(layer: Any) -> bool:

@@ -52,13 +52,13 @@ def stacked_epipolar_attention(
 
 
 def forward(a: Epipolar, outputs: list[Tensor]) -> None:
-    out = outputs[-2] if a.for_backward or not a.weight else None
+    out = outputs[-2] if a.stores_attention() else None
     kernels(__name__, a.x).attend(outputs[0] if a.weight else None, out, outputs[-1], a)
 
 
 def backward(a: Epipolar, grad: Tensor, outputs: list[Tensor], wanted: Collection[str]) -> Gradients:
     gradients: Gradients = {}
-    if a.weight and not a.for_backward:
+    if not a.stores_attention():
         outputs = (attention := bare(a.queries, a.values, a.dtype)).new_outputs()
         forward(attention, outputs)
     out, log_sums = dense(outputs[0]), outputs[1].contiguous()

@@ -28,6 +28,9 @@ class Epipolar(NamedTuple):
             scale=self.scale, residual=self.residual
         )
 
+    def stores_attention(self) -> bool:
+        return self.for_backward or not self.weight
+
     def stacked_shape(self) -> tuple[int, ...]:
         return (len(self.queries) * self.x.shape[0], *self.x.shape[1:])
 
@@ -53,7 +56,7 @@ class Epipolar(NamedTuple):
         """The projected result if there is a weight, the attention's result if it is needed, and the log-sums."""
         batch, _, height, width = shape = self.stacked_shape()
         outputs = self.projection(self.x).new_outputs() if self.weight else []
-        if self.for_backward or not self.weight:
+        if self.stores_attention():
             outputs.append(new_map(self.x, self.dtype, shape))
         return [*outputs, new_floats(self.x, batch, height, width)]
 
