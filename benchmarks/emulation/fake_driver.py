@@ -71,6 +71,11 @@ class _Driver:
         return GPUTarget("cuda", self.capability, 32)
 
 
+def targeting(capability: int) -> contextlib.AbstractContextManager[Any]:
+    """Makes launches inside the block take the settings of a compute capability such as 90."""
+    return mock.patch.object(driver, "_active", _Driver(capability))
+
+
 @contextlib.contextmanager
 def compiled_for(capability: int, into: list[Any] | None = None) -> Iterator[list[Launch]]:
     """Gives the list of the Triton launches inside the block, compiled for a compute capability such as 90."""
@@ -81,5 +86,5 @@ def compiled_for(capability: int, into: list[Any] | None = None) -> Iterator[lis
         compiled = compile_only(kernel, *values, grid=grid, warmup=True, **options)
         launches.append(Launch(compiled, grid, dict(zip(kernel.arg_names, values, strict=True))))
 
-    with mock.patch.object(driver, "_active", _Driver(capability)), mock.patch.object(JITFunction, "run", record):
+    with targeting(capability), mock.patch.object(JITFunction, "run", record):
         yield launches

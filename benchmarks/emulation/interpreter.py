@@ -19,6 +19,8 @@ from triton.runtime import interpreter
 from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 from triton.runtime.jit import JITFunction
 
+from benchmarks.emulation.fake_driver import targeting
+
 
 def _widened(handle: TensorHandle) -> TensorHandle:
     if handle.dtype.scalar != tl.bfloat16:
@@ -142,6 +144,7 @@ def interpreted(programs: slice = slice(None)) -> Iterator[None]:
                 _call(kernel, *arguments)
 
     with contextlib.ExitStack() as stack:
+        stack.enter_context(targeting(90))
         stack.enter_context(mock.patch.object(interpreter, "interpreter_builder", builder))
         stack.enter_context(mock.patch.object(interpreter.interpreter_semantic, "builder", builder))
         stack.enter_context(mock.patch.multiple(JITFunction, run=run, __call__=_call))

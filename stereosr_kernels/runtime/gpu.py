@@ -1,5 +1,6 @@
 """How Triton kernels are declared and launched."""
 
+import functools
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -8,11 +9,23 @@ import torch
 import triton
 import triton.language as tl
 from torch import Tensor
+from triton.runtime import driver
 
 from stereosr_kernels.runtime.tensors import PerView
 
 Pair = tuple[Tensor, Tensor] | None
 """A per-view argument as kernels take it: the left and the right tensor, which may be the same one."""
+
+
+_device_capability = functools.cache(torch.cuda.get_device_capability)
+
+
+def compute_capability(x: Tensor) -> int:
+    """Of the GPU that holds `x`, such as 90. For an emulator's CPU tensors, that of the target it compiles for."""
+    if not x.is_cuda:
+        return driver.active.get_current_target().arch
+    major, minor = _device_capability(x.device)
+    return 10 * major + minor
 
 
 def kernel(function: Callable[..., None]) -> Any:

@@ -13,6 +13,9 @@ def launch_faults(capability, precision, launch):
         yield f"{launch.name} spills {launch.spilled_bytes} bytes"
     if re.search(r"\b(atom|red)\.global", launch.ptx):
         yield f"{launch.name} uses atomics"
+    # Triton then gives the loop too few buffers if an operand has a second user, and ptxas may reuse its registers.
+    if re.search(r"wgmma\.wait_group\S*\s+[1-9]", launch.ptx):
+        yield f"{launch.name} leaves a wgmma in flight while the next step writes its operands"
 
     plans = [value for value in launch.arguments.values() if isinstance(value, Products)]
     multiplies = " = tt.dot " in launch.kernel.asm["ttir"]

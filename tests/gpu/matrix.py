@@ -41,7 +41,7 @@ class _NotCompiledError(Exception):
 def verdicts(capability, precision, deadline=math.inf, matching=""):
     """Each launch's faults, or None for one that is not in Triton's cache when `time.time()` passes the deadline."""
     found = {}
-    for text, call in shipped_calls(precision).items():
+    for text, call in shipped_calls(capability, precision).items():
         if matching not in text:
             continue
         cached_only = mock.patch.object(ASTSource, "make_ir", side_effect=_NotCompiledError)

@@ -10,7 +10,7 @@ from triton.runtime.jit import JITFunction
 import stereosr_kernels as sk
 import stereosr_models as sm
 from benchmarks.emulation.cuda import recorded_cuda
-from benchmarks.emulation.fake_driver import compiled_for
+from benchmarks.emulation.fake_driver import compiled_for, targeting
 from stereosr_kernels.runtime import self_check
 from stereosr_kernels.runtime.precision import tf32
 from tests.gpu.variants import PRECISIONS
@@ -54,7 +54,7 @@ def _describe(value):
 
 
 @functools.cache
-def shipped_calls(precision):
+def shipped_calls(capability, precision):
     """The distinct launches of inference and of training, by their text."""
     stored, dtype = PRECISIONS[precision]
     calls = {}
@@ -68,7 +68,14 @@ def shipped_calls(precision):
             return model(torch.zeros(2, 6, 12, 30, dtype=stored))
 
     noting = mock.patch.object(JITFunction, "run", note)
-    with sk.backend("gpu"), self_check.skipped(), tf32(precision == "tf32"), recorded_cuda(), noting:
+    with (
+        sk.backend("gpu"),
+        self_check.skipped(),
+        tf32(precision == "tf32"),
+        targeting(capability),
+        recorded_cuda(),
+        noting,
+    ):
         for name, options in NETWORKS.items():
             model = sm.build(name, scale=1, depth=1, **options).to(stored)
             with torch.no_grad():

@@ -15,6 +15,7 @@ SAMPLE = [
     (90, "bf16-autocast", r"_attend\(.*PLAN=180_"),
     (90, "bf16-autocast", r"_attention_gradients\(.*PLAN=64_"),
     (90, "bf16-autocast", r"_weight_gradients\(.*D=540"),
+    (90, "bf16-autocast", r"_weight_gradients\(.*grad=float32 source=\[bfloat16,,float,,,\] PLAN=64_"),
     (90, "bf16-autocast", r"_normalise\("),
     (90, "fp32", r"_project\(.*residual.*PLAN=64_"),
     (80, "bf16-autocast", r"_attend\(.*PLAN=48_"),
@@ -33,13 +34,13 @@ SAMPLE = [
 ]
 
 
-def shipped_call(precision, pattern):
-    return next(call for text, call in shipped_calls(precision).items() if re.match(pattern, text))
+def shipped_call(capability, precision, pattern):
+    return next(call for text, call in shipped_calls(capability, precision).items() if re.match(pattern, text))
 
 
 @pytest.mark.parametrize(("capability", "precision", "pattern"), SAMPLE)
 def test_sample_fits_its_card(capability, precision, pattern):
-    launch = shipped_call(precision, pattern).compiled(capability)
+    launch = shipped_call(capability, precision, pattern).compiled(capability)
     assert list(launch_faults(capability, precision, launch)) == []
 
 
@@ -48,11 +49,19 @@ def test_a_width_that_no_network_has():
 
 
 def test_faults_are_found():
-    call = shipped_call("fp32", r"_project\(.*PLAN=48_")
+    call = shipped_call(80, "fp32", r"_project\(.*PLAN=48_")
     starved = call._replace(options=call.options | {"maxnreg": 24}).compiled(80)
     spills, products = launch_faults(80, "tf32", starved)
     assert "spills" in spills
     assert "does not use tensor cores" in products
+
+
+@pytest.mark.parametrize("stages", [2, 3])
+def test_a_wgmma_left_in_flight_is_found(stages):
+    call = shipped_call(90, "bf16-autocast", r"_weight_gradients\(.*source=\[bfloat16,,float,,,\] PLAN=64_")
+    pipelined = call._replace(options=call.options | {"num_stages": stages}).compiled(90)
+    (fault,) = launch_faults(90, "bf16-autocast", pipelined)
+    assert "wgmma in flight" in fault
 
 
 def test_the_matrix_tells_what_it_has_not_compiled(monkeypatch, tmp_path, capsys):

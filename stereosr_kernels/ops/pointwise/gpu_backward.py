@@ -10,7 +10,7 @@ from stereosr_kernels.ops import partial_sums, tiles
 from stereosr_kernels.ops.pointwise.arguments import Pointwise
 from stereosr_kernels.ops.pointwise.gpu_source import Source, locate, read, read_gain, read_map, sizes_of, source_of
 from stereosr_kernels.runtime.arguments import Gradients
-from stereosr_kernels.runtime.gpu import kernel, launch, pair
+from stereosr_kernels.runtime.gpu import compute_capability, kernel, launch, pair
 from stereosr_kernels.runtime.precision import layer_allows_tf32
 from stereosr_kernels.runtime.tensors import new_floats, new_map, pixel_count
 from stereosr_kernels.runtime.tiling import ceil_div, padded, products, tiles_per_program, view_tiling
@@ -132,6 +132,9 @@ def weight_gradients(grad: Tensor, a: Pointwise, wanted: Collection[str]) -> Gra
     partial = new_floats(grad, views, parts, outputs * inputs + outputs)
     # For the forms that ptxas would squeeze until they spill.
     registers = (128 if plan.tensor_cores else 255) if a.pooled_gain is not None else 255 if inputs % 4 else None
+    # The gradient feeds both a matmul and the bias's sum. Where matmuls are asynchronous, Triton pipelines such a loop
+    # with one buffer too few, and overwrites an operand in flight (triton-lang/triton 6691).
+    asynchronous = 90 <= compute_capability(grad) < 120
     launch(
         _weight_gradients,
         views * parts * slabs,
@@ -140,7 +143,7 @@ def weight_gradients(grad: Tensor, a: Pointwise, wanted: Collection[str]) -> Gra
         *(view_pixels, parts, part_tiles, *sizes_of(a)),
         *(plan, outputs, pixels, *slab),
         warps=8,
-        stages=3 if a.dtype != torch.float32 else 2,
+        stages=1 if asynchronous else 3 if a.dtype != torch.float32 else 2,
         registers=registers,
     )
     if a.scale:
