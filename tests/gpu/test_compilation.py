@@ -66,7 +66,7 @@ def test_a_wgmma_left_in_flight_is_found(stages):
 
 def test_the_matrix_tells_what_it_has_not_compiled(monkeypatch, tmp_path, capsys):
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
-    selection = ["--cards=89", "--precisions=fp32", "--matching=C=48 PIXELS=64", "--this-triton"]
+    selection = ["--cards=89", "--precisions=fp32", "--matching=PLAN=48_64_0", "--this-triton"]
     assert matrix.main([*selection, "--minutes=0"]) == 1
     assert "0 passed, 0 failed, 1 not run" in capsys.readouterr().out
     assert matrix.main(selection) == 0
