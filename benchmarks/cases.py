@@ -13,7 +13,7 @@ import stereosr_models as sm
 from benchmarks.case import Case, Size
 from benchmarks.fused_cases import against_our_own, library_cases
 from benchmarks.plain import layers, networks, swinfsr, windows
-from stereosr_kernels.nn.layers import filter_channels, project
+from stereosr_kernels.nn.layers import depthwise_conv2d, pointwise_conv2d
 from stereosr_kernels.nn.swin import feed_forward, swinfsr_windows
 from stereosr_models.networks import PRESETS
 from stereosr_models.networks.gated import PUBLISHED_POOL_BOX as BOX
@@ -54,22 +54,24 @@ def pictures(size: Size) -> list[Tensor]:
 
 
 def pointwise() -> Modules:
-    return Formula(lambda conv, x: project(x, conv), conv=layers.conv1x1(WIDTH)), _layer(layers.conv1x1(WIDTH))
+    return Formula(lambda conv, x: pointwise_conv2d(x, conv), conv=layers.conv1x1(WIDTH)), _layer(layers.conv1x1(WIDTH))
 
 
 def pointwise_residual() -> Modules:
     return (
-        Formula(lambda conv, x, gain, skip: project(x, conv, gain=gain, residual=skip), conv=layers.conv1x1(WIDTH)),
+        Formula(
+            lambda conv, x, gain, skip: pointwise_conv2d(x, conv, gain=gain, residual=skip), conv=layers.conv1x1(WIDTH)
+        ),
         Formula(lambda conv, x, gain, skip: skip + conv(x * gain), conv=layers.conv1x1(WIDTH)),
     )
 
 
 def depthwise(size: int, dilation: int = 1) -> Modules:
     layer = partial(layers.depthwise, WIDTH, size, dilation)
-    return Formula(lambda conv, x: filter_channels(x, conv), conv=layer()), _layer(layer())
+    return Formula(lambda conv, x: depthwise_conv2d(x, conv), conv=layer()), _layer(layer())
 
 
-def dense(inputs: int, outputs: int) -> Modules:
+def conv3x3(inputs: int, outputs: int) -> Modules:
     return _layer(sk.nn.Conv3x3(inputs, outputs)), _layer(nn.Conv2d(inputs, outputs, 3, padding=1))
 
 
@@ -132,7 +134,7 @@ def norm_pointwise(width: int) -> Modules:
     def parts() -> dict[str, nn.Module]:
         return {"norm": layers.LayerNorm2d(width), "conv": layers.conv1x1(width)}
 
-    return Formula(lambda norm, conv, x: project(x, conv, norm), **parts()), Formula(
+    return Formula(lambda norm, conv, x: pointwise_conv2d(x, conv, norm), **parts()), Formula(
         lambda norm, conv, x: conv(norm(x)), **parts()
     )
 
@@ -170,7 +172,7 @@ CASES = [
     Case("depthwise-3", partial(depthwise, 3), stacked(1), narrow_inputs=True),
     Case("depthwise-5", partial(depthwise, 5), stacked(1), narrow_inputs=True),
     Case("depthwise-7-dilated", partial(depthwise, 7, 3), stacked(1), narrow_inputs=True),
-    Case("conv3x3", partial(dense, WIDTH, WIDTH), stacked(1), narrow_inputs=True),
+    Case("conv3x3", partial(conv3x3, WIDTH, WIDTH), stacked(1), narrow_inputs=True),
     Case("layer-norm", lambda: (sk.nn.LayerNorm2d(WIDTH), layers.LayerNorm2d(WIDTH)), stacked(1)),
     Case("norm-gate", partial(norm_gate, False, "simple"), stacked(1)),
     Case("norm-gate-depthwise", partial(norm_gate, True, "simple"), stacked(1)),

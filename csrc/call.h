@@ -1,4 +1,4 @@
-// Reads the keyword arguments that runtime/native.py sends. That launcher has already checked the tensors.
+// Reads the keyword arguments that native/addresses.py sends. That launcher has already checked the tensors.
 #pragma once
 #include <pybind11/pybind11.h>
 

@@ -1,9 +1,25 @@
 """Fused kernels for stereo super-resolution, behind functions (`ops`) and drop-in modules (`nn`)."""
 
-from stereosr_kernels import nn, ops
+from stereosr_kernels import nn, ops, utils
+from stereosr_kernels.backends import backend, describe_backend
 from stereosr_kernels.fusion import FuseError, Pattern, fuse, unfuse
 from stereosr_kernels.graphs import capture
-from stereosr_kernels.runtime.backends import backend
-from stereosr_kernels.runtime.pool import release_memory
+from stereosr_kernels.native.pool import release_memory
+from stereosr_kernels.precision import tf32
 
-__all__ = ["FuseError", "Pattern", "backend", "capture", "fuse", "nn", "ops", "release_memory", "unfuse"]
+__version__ = "0.1.0"
+
+__all__ = [
+    "FuseError",
+    "Pattern",
+    "backend",
+    "capture",
+    "describe_backend",
+    "fuse",
+    "nn",
+    "ops",
+    "release_memory",
+    "tf32",
+    "unfuse",
+    "utils",
+]

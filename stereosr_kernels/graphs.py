@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_map_only
 
-from stereosr_kernels.runtime.backends import on_gpu, selected
-from stereosr_kernels.runtime.precision import convolutions_allow_tf32, matmuls_allow_tf32
+from stereosr_kernels.backends import on_gpu, selected
+from stereosr_kernels.precision import convolutions_allow_tf32, matmuls_allow_tf32
+from stereosr_kernels.torch_internals import tree_map_only
 
 WARM_UP_CALLS = 3
 """Ordinary calls before a capture: kernels compile and check themselves, and optimisers make their state."""

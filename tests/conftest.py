@@ -6,9 +6,10 @@ from hypothesis import HealthCheck, Phase, settings
 
 import stereosr_kernels as sk
 from benchmarks.emulation import emulated_gpu
-from stereosr_kernels.runtime import self_check, tensors
-from stereosr_kernels.runtime.backends import instruction_sets
-from stereosr_kernels.runtime.precision import tf32
+from stereosr_kernels.backends import instruction_sets
+from stereosr_kernels.native import memory
+from stereosr_kernels.precision import tf32
+from stereosr_kernels.runtime import self_check
 from tests.arm import remote
 
 settings.register_profile(
@@ -37,7 +38,7 @@ def _poisoned_allocations(monkeypatch):
         return tensor.fill_(float("nan")) if type(tensor) is torch.Tensor and tensor.is_floating_point() else tensor
 
     for name in ("empty", "pooled"):
-        monkeypatch.setattr(tensors, name, functools.partial(poisoned, getattr(tensors, name)))
+        monkeypatch.setattr(memory, name, functools.partial(poisoned, getattr(memory, name)))
 
 
 @pytest.fixture(autouse=True)

@@ -7,7 +7,7 @@ import stereosr_kernels as sk
 import stereosr_models as sm
 from benchmarks.case import randomise
 from benchmarks.emulation.graphs import emulated_graphs
-from stereosr_kernels.runtime.precision import tf32
+from stereosr_kernels.precision import tf32
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])

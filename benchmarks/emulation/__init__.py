@@ -4,8 +4,8 @@ import contextlib
 from collections.abc import Iterator
 
 import stereosr_kernels as sk
+from stereosr_kernels.precision import tf32
 from stereosr_kernels.runtime import self_check
-from stereosr_kernels.runtime.precision import tf32
 
 
 @contextlib.contextmanager

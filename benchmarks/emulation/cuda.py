@@ -16,7 +16,7 @@ import pybind11
 from torch import Tensor
 
 from benchmarks.emulation.building import SOURCES, cached_build, compiler_command
-from stereosr_kernels.runtime import cuda
+from stereosr_kernels.native import cuda
 from stereosr_kernels.runtime.arguments import tensors_in
 
 
@@ -65,7 +65,7 @@ def emulated_cuda(last_blocks: int | None = None) -> Iterator[None]:
 @dataclass(frozen=True)
 class CudaLaunch:
     kernel: str
-    """With its template arguments, such as `convolve_tiles<__nv_bfloat16, 7>`."""
+    """With its template arguments, such as `depthwise_conv2d_tiled_kernel<__nv_bfloat16, 7>`."""
     grid: tuple[int]
     arguments: dict[str, Any]
 

@@ -82,9 +82,9 @@ def compiled_for(capability: int, into: list[Any] | None = None) -> Iterator[lis
     launches: list[Launch] = [] if into is None else into
     compile_only: Callable[..., Any] = JITFunction.run
 
-    def record(kernel: JITFunction, *values: Any, grid: tuple[int, ...], warmup: bool, **options: Any) -> None:
-        compiled = compile_only(kernel, *values, grid=grid, warmup=True, **options)
-        launches.append(Launch(compiled, grid, dict(zip(kernel.arg_names, values, strict=True))))
+    def record(kernel: JITFunction, *, grid: tuple[int, ...], warmup: bool, **keywords: Any) -> None:
+        compiled = compile_only(kernel, grid=grid, warmup=True, **keywords)
+        launches.append(Launch(compiled, grid, {name: keywords[name] for name in kernel.arg_names}))
 
     with targeting(capability), mock.patch.object(JITFunction, "run", record):
         yield launches

@@ -131,11 +131,11 @@ def interpreted(programs: slice = slice(None)) -> Iterator[None]:
     """Interprets every Triton launch inside the block. `programs` picks a part of each grid, for very large maps."""
     builder = _Builder()
 
-    def run(kernel: JITFunction, *values: Any, grid: tuple[int], **options: Any) -> None:
-        tensors = [leaf for leaf in tree_leaves(values) if isinstance(leaf, torch.Tensor)]
+    def run(kernel: JITFunction, *, grid: tuple[int], **keywords: Any) -> None:
+        tensors = [leaf for leaf in tree_leaves(keywords) if isinstance(leaf, torch.Tensor)]
         builder.spans = [(tensor.data_ptr(), tensor.data_ptr() + tensor.nbytes) for tensor in tensors]
         parameters = inspect.signature(kernel.fn).parameters.values()
-        arguments = [_argument(value, p.annotation) for value, p in zip(values, parameters, strict=True)]
+        arguments = [_argument(keywords[parameter.name], parameter.annotation) for parameter in parameters]
         builder.set_grid_dim(*grid, 1, 1)
         # Masked lanes may overflow, as they silently do on a card.
         with np.errstate(all="ignore"):

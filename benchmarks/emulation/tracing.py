@@ -16,9 +16,9 @@ from torch.utils.flop_counter import FlopCounterMode, flop_registry
 import stereosr_kernels as sk
 from benchmarks.emulation import fake_driver
 from benchmarks.emulation.cuda import CudaLaunch, recorded_cuda
+from stereosr_kernels.precision import tf32
 from stereosr_kernels.runtime import self_check
 from stereosr_kernels.runtime.operator import Operator
-from stereosr_kernels.runtime.precision import tf32
 
 _Key = torch._C.DispatchKey
 _OPERATORS: dict[str, Operator[Any]] = {

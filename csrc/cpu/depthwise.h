@@ -31,7 +31,7 @@ class Convolver {
   SubGridRing ring_;
 };
 
-inline void depthwise(const Job& job, const Depthwise& a) {
+inline void depthwise_conv2d(const Job& job, const Depthwise& a) {
   const Filters filters(a.weight, a.bias, 0, job.channels, a.stencil.rows * a.stencil.columns, a.flipped);
   run_workers<Convolver>(job, a, Strips(job, a.stencil).tasks(job), &filters);
 }
@@ -50,20 +50,20 @@ class Correlator {
   void run(Index partial) {
     fill(sums_, (taps_ + 1) * stride_, 0);
     const Range tasks = items_of_partial(a_.partials, Strips(job_, a_.stencil).tasks(job_), partial);
-    with_type(a_.grad, [&](const auto* grad) {
+    with_type(a_.grad_out, [&](const auto* grad_out) {
       for (Index task = tasks.begin; task < tasks.end; task++) {
-        ring_.for_tiles(task, a_.grad, [&](const StencilTile& tile, int) INLINED { correlate(tile, grad); });
+        ring_.for_tiles(task, a_.grad_out, [&](const StencilTile& tile, int) INLINED { correlate(tile, grad_out); });
       }
     });
     unpad_rows(a_.sums + partial * (taps_ + 1) * job_.channels, job_.channels, sums_, taps_ + 1, job_.channels);
   }
 
  private:
-  [[gnu::noinline]] void correlate(const StencilTile& tile, const auto* grad) const {
+  [[gnu::noinline]] void correlate(const StencilTile& tile, const auto* grad_out) const {
     const Index stride = stride_;
     float* sums = sums_ + tile.channel;
     Vec grads[kStencilTile] = {}, total{};
-    tile.for_pixels([&](int i, Index at, auto lanes) INLINED { total += grads[i] = load(grad + at, lanes); });
+    tile.for_pixels([&](int i, Index at, auto lanes) INLINED { total += grads[i] = load(grad_out + at, lanes); });
     accumulate(sums + taps_ * stride, total);
     tile.for_tap_runs([&]<int Taps>(Index tap, Line input) INLINED {
       Vec products[Taps] = {};
@@ -79,7 +79,7 @@ class Correlator {
   SubGridRing ring_;
 };
 
-inline void depthwise_weight_gradients(const Job& job, const DepthwiseWeightGradients& a) {
+inline void depthwise_conv2d_weight_gradients(const Job& job, const DepthwiseWeightGradients& a) {
   run_workers<Correlator>(job, a, a.partials.views * a.partials.parts);
 }
 

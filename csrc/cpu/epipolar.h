@@ -20,7 +20,7 @@ INLINE Index tile_stride(Index columns) { return columns | kLanes; }
 
 INLINE float score_scale(const Job& job) { return 1 / __builtin_sqrtf(job.channels); }
 
-// Finishes a tile of scores, in base 2. Scaling an operand instead would round it again where products are paired.
+// Finishes a tile of scores, in base 2. Scaling an operand instead would round it again in bf16x2 matmuls.
 INLINE auto into_scores(const Job& job, float* scores, Index stride) {
   return [into = Into{scores, stride}, scale = kLog2E * score_scale(job)](Index row, Index column, Vec v)
              INLINED { into(row, column, v * scale); };
@@ -53,18 +53,18 @@ class EpipolarForward {
       const Index columns = min(columns_, width - j), right_start = start + j * channels;
       const Panels keys{keys_, columns, channels};
       keys.pack_transposed(a_.q_right + right_start, channels);
-      keys.pair();
-      const Right right_values = as_paired_right(right_values_, a_.v_right + right_start, columns, channels);
+      keys.to_bf16x2();
+      const Right right_values = as_bf16x2_right(right_values_, a_.v_right + right_start, columns, channels);
       right_.reset(columns);
       for (Index i = 0; i < width; i += kScoreRows) {
         const Index rows = min(kScoreRows, width - i), left_start = start + i * channels;
         Lookahead ahead(tile_count(rows, columns) + tile_count(columns, channels));
         if (columns == width) expect_next_row(ahead, left_start, rows);
-        multiply<kPaired>(as_paired_left(left_queries_, a_.q_left + left_start, rows, channels), rows, keys, channels,
+        multiply<kBf16x2>(as_bf16x2_left(left_queries_, a_.q_left + left_start, rows, channels), rows, keys, channels,
                           FromZero{}, into_scores(job_, scores_, score_stride_), &ahead);
         const float* column_weights = weigh(i, rows, columns);
         left_.add(i, by_rows(scores_, score_stride_), rows, right_values, columns, nullptr);
-        const Right left_values = as_paired_right(left_values_, a_.v_left + left_start, rows, channels);
+        const Right left_values = as_bf16x2_right(left_values_, a_.v_left + left_start, rows, channels);
         right_.add(0, by_columns(column_weights, score_stride_), columns, left_values, rows, &ahead);
       }
       finish(right_, pixel_count(job_) + row * width + j, columns, 1);
@@ -107,7 +107,7 @@ class EpipolarForward {
       const From earlier{sums + first * stride, stride};
       const auto decayed = [earlier, factors = decay + first](Index query, Index c)
                                INLINED { return earlier(query, c) * factors[query]; };
-      multiply<kPaired>(weights, queries, values, keys, decayed, Into{sums + first * stride, stride}, ahead);
+      multiply<kBf16x2>(weights, queries, values, keys, decayed, Into{sums + first * stride, stride}, ahead);
     }
   };
 
@@ -115,13 +115,13 @@ class EpipolarForward {
   void finish(const Softmax& softmax, Index first, Index queries, int view) {
     const Index channels = job_.channels;
     for_vectors(queries, [&](Index q, auto lanes) {
-      store(a_.log_sums + first + q, load(softmax.highest + q) + log2(load(softmax.total + q)), lanes);
+      store(a_.lse + first + q, load(softmax.highest + q) + log2(load(softmax.total + q)), lanes);
     });
     const auto share = [&](Index query) { return 1 / softmax.total[query]; };
     if (a_.out) unpad_rows(a_.out + first * channels, channels, softmax.sums, queries, channels, share);
     if (!projection_) return;
     unpad_rows(softmax.sums, stride_, softmax.sums, queries, stride_, share);
-    pair_across(softmax.sums, stride_, queries, channels);
+    to_bf16x2_across(softmax.sums, stride_, queries, channels);
     for (Index done = 0; done < queries; done += kScoreRows) {
       const Range run{first + done, first + min(done + kScoreRows, queries)};
       projection_->write(by_rows(softmax.sums + done * stride_, stride_), run, view, projected_, residual_,
@@ -145,7 +145,7 @@ class EpipolarForward {
     alignas(Vec) float rows[kScoreRows], columns[kScoreColumns];
   };
 
-  // Turns the scores into the rows' weights in place, and returns the columns' weights. Both are paired.
+  // Turns the scores into the rows' weights in place, and returns the columns' weights. Both are in bf16x2.
   const float* weigh(Index first_row, Index rows, Index columns) {
     Maxima maxima;
     find_maxima(maxima, rows, columns);
@@ -155,9 +155,9 @@ class EpipolarForward {
     shared ? exponentiate<true>(maxima, first_row, rows, columns)
            : exponentiate<false>(maxima, first_row, rows, columns);
     const float* column_weights = shared ? scores_ : column_weights_;
-    pair_down(column_weights_, column_weights, score_stride_, rows, columns);
-    pair_across(scores_, score_stride_, rows, columns);
-    return kPaired ? column_weights_ : column_weights;
+    to_bf16x2_down(column_weights_, column_weights, score_stride_, rows, columns);
+    to_bf16x2_across(scores_, score_stride_, rows, columns);
+    return kBf16x2 ? column_weights_ : column_weights;
   }
 
   [[gnu::noinline]] void find_maxima(Maxima& maxima, Index rows, Index columns) {
@@ -249,7 +249,7 @@ class EpipolarForward {
   Softmax left_, right_;
 };
 
-inline void epipolar(const Job& job, const ProjectedEpipolar& a) {
+inline void epipolar_attention(const Job& job, const ProjectedEpipolar& a) {
   const Index rows = job.batch * job.height;
   if (!a.weight.left) return run_workers<EpipolarForward>(job, a, rows, nullptr);
   const Projection projection(job, {a.weight, a.bias, a.scale, job.channels, job.channels});

@@ -1,5 +1,5 @@
 // The backward pass of epipolar attention. Each tile's weights are rebuilt from the saved log-sums. Its products are
-// never paired, since most operands serve in both orientations.
+// never in bf16x2, since most operands serve in both orientations.
 #pragma once
 #include "epipolar.h"
 #include "norm.h"
@@ -8,10 +8,10 @@ namespace stereosr::INSTRUCTION_SET {
 
 // One image row's share of a stacked map with `per_pixel` values in each pixel.
 template <class Place>
-struct RowPair {
+struct RowOfBothViews {
   Place left, right;
 
-  RowPair(Place map, const Job& job, Index row, Index per_pixel)
+  RowOfBothViews(Place map, const Job& job, Index row, Index per_pixel)
       : left(map + row * job.width * per_pixel), right(left + pixel_count(job) * per_pixel) {}
 };
 
@@ -36,23 +36,23 @@ class EpipolarBackward {
   void run(Index row) {
     const Epipolar& f = a_.forward;
     const Index channels = job_.channels, width = job_.width, start = row * width * channels;
-    const RowPair out(f.out, job_, row, channels), grad(a_.grad, job_, row, channels);
-    const RowPair log_sums(f.log_sums, job_, row, 1);
-    const RowPair query_grad(a_.query_grad, job_, row, channels), value_grad(a_.value_grad, job_, row, channels);
-    left_.reset(out.left, grad.left, log_sums.left, width, channels);
+    const RowOfBothViews out(f.out, job_, row, channels), grad_out(a_.grad_out, job_, row, channels);
+    const RowOfBothViews lse(f.lse, job_, row, 1);
+    const RowOfBothViews query_grad(a_.query_grad, job_, row, channels), value_grad(a_.value_grad, job_, row, channels);
+    left_.reset(out.left, grad_out.left, lse.left, width, channels);
     for (Index j = 0; j < width; j += columns_) {
       const Index columns = min(columns_, width - j), across = j * channels;
       const Panels keys{keys_, columns, channels}, values{values_, columns, channels}, grads{grads_, columns, channels};
       keys.pack_transposed(f.q_right + start + across, channels);
       values.pack_transposed(f.v_right + start + across, channels);
-      grads.pack_transposed(grad.right + across, channels);
+      grads.pack_transposed(grad_out.right + across, channels);
       const Right right_queries = as_right(right_.queries, f.q_right + start + across, columns, channels);
-      const Right right_grads = as_right(right_.grads, grad.right + across, columns, channels);
-      right_.reset(out.right + across, grad.right + across, log_sums.right + j, columns, channels);
+      const Right right_grads = as_right(right_.grads, grad_out.right + across, columns, channels);
+      right_.reset(out.right + across, grad_out.right + across, lse.right + j, columns, channels);
       for (Index i = 0; i < width; i += kRows) {
         const Index rows = min(kRows, width - i), down = i * channels;
         const Right left_queries = as_right(left_.queries, f.q_left + start + down, rows, channels);
-        const Right left_grads = as_right(left_.grads, grad.left + down, rows, channels);
+        const Right left_grads = as_right(left_.grads, grad_out.left + down, rows, channels);
         differentiate_scores(i, rows, by_rows(left_queries),
                              as_left(left_values_, f.v_left + start + down, rows, channels), by_rows(left_grads), keys,
                              values, grads);
@@ -70,27 +70,27 @@ class EpipolarBackward {
  private:
   static constexpr Index kRows = kScoreRows;
 
-  // What one view's pixels accumulate. `agreement` is each pixel's output times its gradient, summed over channels.
+  // What one view's pixels accumulate. `delta` is each pixel's output times its gradient, summed over channels.
   struct Side {
-    float *log_sums, *agreement, *query_sums, *value_sums, *queries, *grads;
+    float *lse, *delta, *query_sums, *value_sums, *queries, *grads;
 
     Side(Arena& arena, Index pixels, Index pixels_per_tile, Index stride)
-        : log_sums(arena.take(pixels)),
-          agreement(arena.take(pixels)),
+        : lse(arena.take(pixels)),
+          delta(arena.take(pixels)),
           query_sums(arena.take(pixels * stride)),
           value_sums(arena.take(pixels * stride)),
           queries(arena.take(pixels_per_tile * stride)),
           grads(arena.take(pixels_per_tile * stride)) {}
 
-    void reset(Map out, Map grad, const float* saved_log_sums, Index pixels, Index channels) {
+    void reset(Map out, Map grad_out, const float* saved_lse, Index pixels, Index channels) {
       fill(query_sums, pixels * padded(channels), 0);
       fill(value_sums, pixels * padded(channels), 0);
-      pad_rows(log_sums, saved_log_sums, 0, 1, pixels);
+      pad_rows(lse, saved_lse, 0, 1, pixels);
       for (Index first = 0; first < pixels; first += kLanes) {
         const auto product = [&](Index p, Index c, auto lanes) INLINED {
-          return load(out + (first + p) * channels + c, lanes) * load(grad + (first + p) * channels + c, lanes);
+          return load(out + (first + p) * channels + c, lanes) * load(grad_out + (first + p) * channels + c, lanes);
         };
-        store(agreement + first, sum_channels(lanes_at(first, pixels).count, channels, product));
+        store(delta + first, sum_channels(lanes_at(first, pixels).count, channels, product));
       }
     }
 
@@ -100,29 +100,29 @@ class EpipolarBackward {
     }
   };
 
-  // For each direction, a score's gradient is its weight times (gradient . value - agreement).
+  // For each direction, a score's gradient is its weight times (gradient . value - delta).
   void differentiate_scores(Index first, Index rows, Left queries, Left left_values, Left left_grads, Right keys,
                             Right right_values, Right right_grads) const {
     const Index channels = job_.channels, stride = score_stride_;
     const Into across{row_weights_, stride}, down{column_weights_, stride}, score_grads{score_grads_, stride};
     multiply(queries, rows, keys, channels, FromZero{}, into_scores(job_, row_weights_, stride));
     for (Index i = 0; i < rows; i++) {
-      const float row_log_sum = left_.log_sums[first + i];
+      const float row_lse = left_.lse[first + i];
       for (Index j = 0; j < keys.columns; j += kLanes) {
         // No true score exceeds its log-sum, but the zeros that pad a tile may.
         const Vec score = load(row_weights_ + i * stride + j);
-        across(i, j, exp2(min(splat(1), score - row_log_sum)));
-        down(i, j, exp2(score - load(right_.log_sums + j)));
+        across(i, j, exp2(min(splat(1), score - row_lse)));
+        down(i, j, exp2(score - load(right_.lse + j)));
       }
     }
     multiply(
         left_grads, rows, right_values, channels,
-        [agreement = left_.agreement + first](Index i, Index) INLINED { return splat(-agreement[i]); },
+        [delta = left_.delta + first](Index i, Index) INLINED { return splat(-delta[i]); },
         [=, weights = From{row_weights_, stride}](Index i, Index j, Vec v)
             INLINED { score_grads(i, j, v * weights(i, j)); });
     multiply(
         left_values, rows, right_grads, channels,
-        [agreement = right_.agreement](Index, Index j) INLINED { return -load(agreement + j); },
+        [delta = right_.delta](Index, Index j) INLINED { return -load(delta + j); },
         [=, weights = From{column_weights_, stride}](Index i, Index j, Vec v)
             INLINED { accumulate(score_grads.data + i * stride + j, v * weights(i, j)); });
   }
@@ -134,7 +134,7 @@ class EpipolarBackward {
   float *keys_, *values_, *grads_, *left_values_, *row_weights_, *column_weights_, *score_grads_;
 };
 
-inline void epipolar_gradients(const Job& job, const EpipolarGradients& a) {
+inline void epipolar_attention_gradients(const Job& job, const EpipolarGradients& a) {
   run_workers<EpipolarBackward>(job, a, job.batch * job.height);
 }
 

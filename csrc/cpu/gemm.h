@@ -1,7 +1,7 @@
 // The one matrix product: a register tile of broadcast left values times vectors of right values.
 #pragma once
+#include "bf16x2.h"
 #include "lookahead.h"
-#include "pairs.h"
 
 namespace stereosr::INSTRUCTION_SET {
 
@@ -41,7 +41,7 @@ INLINE Index tile_count(Index rows, Index columns) {
   return ceil_div(rows, tile_rows(width / kLanes)) * ceil_div(columns, width);
 }
 
-template <int Vectors, bool Paired, class Start, class Finish>
+template <int Vectors, bool Bf16x2, class Start, class Finish>
 [[gnu::noinline]] void multiply_panel(Left left, Index rows, const float* panel, Index panel_stride, Index depth,
                                       Index column, Start start, Finish finish, Lookahead* ahead) {
   constexpr int Rows = tile_rows(Vectors);
@@ -64,7 +64,7 @@ template <int Vectors, bool Paired, class Start, class Finish>
       UNROLL for (int r = 0; r < Rows; r++) {
         const float* value = lefts[r] + offset;
         UNROLL for (int v = 0; v < Vectors; v++) {
-          sums[r][v] = Paired ? add_pairs(sums[r][v], value, rights[v]) : sums[r][v] + splat(*value) * rights[v];
+          sums[r][v] = Bf16x2 ? dot_bf16x2(sums[r][v], value, rights[v]) : sums[r][v] + splat(*value) * rights[v];
         }
       }
       right += panel_stride;
@@ -78,14 +78,14 @@ template <int Vectors, bool Paired, class Start, class Finish>
 }
 
 // Calls finish(row, column, start(row, column) + left x right) for each vector of the product. `depth` is at least 1.
-template <bool Paired = false, class Start, class Finish>
+template <bool Bf16x2 = false, class Start, class Finish>
 INLINE void multiply(Left left, Index rows, Right right, Index depth, Start start, Finish finish,
                      Lookahead* ahead = nullptr) {
-  const Index width = panel_width(right.columns), steps = Paired ? ceil_div(depth, 2) : depth;
+  const Index width = panel_width(right.columns), steps = Bf16x2 ? ceil_div(depth, 2) : depth;
   for (Index column = 0; column < right.columns; column += width) {
     const float* panel = right.data + column * right.column_step;
     const auto run = [&]<int Vectors>() INLINED {
-      multiply_panel<Vectors, Paired>(left, rows, panel, right.depth_stride, steps, column, start, finish, ahead);
+      multiply_panel<Vectors, Bf16x2>(left, rows, panel, right.depth_stride, steps, column, start, finish, ahead);
     };
     switch (ceil_div(min(width, right.columns - column), kLanes)) {
       case 1: run.template operator()<1>(); break;
@@ -113,10 +113,10 @@ struct Into {
   INLINED void operator()(Index row, Index column, Vec v) const { store(data + row * stride + column, v); }
 };
 
-template <bool Paired = false>
+template <bool Bf16x2 = false>
 INLINE void multiply_add(Left left, Index rows, Right right, Index depth, float* sums, Index stride,
                          Lookahead* ahead = nullptr) {
-  multiply<Paired>(left, rows, right, depth, From{sums, stride}, Into{sums, stride}, ahead);
+  multiply<Bf16x2>(left, rows, right, depth, From{sums, stride}, Into{sums, stride}, ahead);
 }
 
 // Storage for a right operand that keeps each panel contiguous.
@@ -147,9 +147,9 @@ struct Panels {
     for (Index column = 0; column < columns; column += kLanes) pack_transposed(column, source, stride, splat(1));
   }
 
-  void pair(Index column) const { pair_down(at(column), width(), depth, kLanes); }
-  void pair() const {
-    for (Index column = 0; kPaired && column < columns; column += kLanes) pair(column);
+  void to_bf16x2(Index column) const { to_bf16x2_down(at(column), width(), depth, kLanes); }
+  void to_bf16x2() const {
+    for (Index column = 0; kBf16x2 && column < columns; column += kLanes) to_bf16x2(column);
   }
 };
 

@@ -1,6 +1,6 @@
 // Compiled once per instruction set. Nothing here may use a standard-library template: the linker keeps one copy of
 // each, and could hand an AVX-512 copy to an older processor.
-#include "dense.h"
+#include "conv3x3.h"
 #include "depthwise.h"
 #include "epipolar.h"
 #include "epipolar_gradients.h"
@@ -16,19 +16,19 @@
 namespace stereosr::INSTRUCTION_SET {
 
 const Kernels kernels = {
-    .layer_norm = layer_norm,
-    .layer_norm_gradients = layer_norm_gradients,
-    .pointwise = pointwise,
-    .pointwise_weight_gradients = pointwise_weight_gradients,
+    .layer_norm2d = layer_norm2d,
+    .layer_norm2d_gradients = layer_norm2d_gradients,
+    .pointwise_conv2d = pointwise_conv2d,
+    .pointwise_conv2d_weight_gradients = pointwise_conv2d_weight_gradients,
     .gain_gradients = gain_gradients,
-    .depthwise = depthwise,
-    .depthwise_weight_gradients = depthwise_weight_gradients,
-    .dense = dense,
-    .dense_weight_gradients = dense_weight_gradients,
+    .depthwise_conv2d = depthwise_conv2d,
+    .depthwise_conv2d_weight_gradients = depthwise_conv2d_weight_gradients,
+    .conv3x3 = conv3x3,
+    .conv3x3_weight_gradients = conv3x3_weight_gradients,
     .norm_gate = norm_gate,
     .box_mean = box_mean,
-    .epipolar = epipolar,
-    .epipolar_gradients = epipolar_gradients,
+    .epipolar_attention = epipolar_attention,
+    .epipolar_attention_gradients = epipolar_attention_gradients,
     .norm_mlp = norm_mlp,
     .gelu_gradients = gelu_gradients,
     .window_attention = window_attention,

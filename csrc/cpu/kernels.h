@@ -1,4 +1,4 @@
-// What each CPU kernel takes. Maps are dense and channels-last; parameters and sums are float32.
+// What each CPU kernel takes. Feature maps are packed and channels-last; parameters and sums are float32.
 #pragma once
 #include <cstdint>
 
@@ -9,7 +9,7 @@ namespace stereosr {
 using Index = int64_t;
 using Parameter = PerView<float>;
 
-// A place in a map of float32 or, if `narrow`, of bfloat16. An absent map has no base.
+// A offset in a map of float32 or, if `narrow`, of bfloat16. An absent map has no base.
 struct Map {
   void* base;
   bool narrow;
@@ -42,7 +42,7 @@ struct LayerNorm {
 };
 
 struct LayerNormGradients {
-  Map x, grad;
+  Map x, grad_out;
   Norm norm;
   Partials partials;
   Map x_grad;
@@ -65,11 +65,12 @@ struct Pointwise {
   Map residual;
   Map out;
   Parameter gain_weight, gain_bias;  // a 1x1 convolution that the source's gain goes through first
+  Map multiplier;                    // if given, it multiplies the result before the residual is added
 };
 
 struct PointwiseWeightGradients {
   Source source;
-  Map grad;
+  Map grad_out;
   Index outputs;
   Partials partials;
   float* products;  // views x parts x outputs x channels
@@ -78,8 +79,8 @@ struct PointwiseWeightGradients {
 
 struct GainGradients {
   Source source;
-  Map grad;
-  Map x_grad, gain_grad;
+  Map grad_out;
+  Map x_grad, gain_grad;  // `x_grad` may be absent
 };
 
 constexpr Index kMostFilterRows = 255;  // MAX_KERNEL_SIZE in ops/depthwise/arguments.py
@@ -97,13 +98,13 @@ struct Depthwise {
 };
 
 struct DepthwiseWeightGradients {
-  Map x, grad;
+  Map x, grad_out;
   Stencil stencil;
   Partials partials;
   float* sums;  // views x parts x (rows * columns + 1) x channels, the bias last
 };
 
-struct Dense {
+struct Conv3x3 {
   Map x;
   Parameter weight, bias;
   Index outputs, groups;
@@ -112,8 +113,8 @@ struct Dense {
   Map out;
 };
 
-struct DenseWeightGradients {
-  Map x, grad;
+struct Conv3x3WeightGradients {
+  Map x, grad_out;
   Index outputs, groups;
   Partials partials;
   float* sums;  // parts x outputs x 3 x 3 x a group's channels
@@ -126,7 +127,7 @@ struct NormGate {
   Parameter weight, bias, depthwise_weight, depthwise_bias;
   Index hidden;
   Gate gate;
-  Map grad;  // if given, `out` receives the gradient of the gate's input
+  Map grad_out;  // if given, `out` receives the gradient of the gate's input
   Map out;
   Map projected;  // if given, it receives the depthwise filter's input
 };
@@ -141,7 +142,7 @@ struct BoxMean {
 struct Epipolar {
   Map q_left, q_right, v_left, v_right;
   Map out;
-  float* log_sums;
+  float* lse;
 };
 
 // With a weight, `projected` receives a 1x1 convolution of the attention's result, which may itself be absent.
@@ -154,7 +155,7 @@ struct ProjectedEpipolar {
 
 struct EpipolarGradients {
   Epipolar forward;
-  Map grad;
+  Map grad_out;
   Map query_grad, value_grad;
 };
 
@@ -168,7 +169,7 @@ struct NormMlp {
 
 // Both in place, and of one element type.
 struct GeluGradients {
-  Map x, grad;
+  Map x, grad_out;
 };
 
 struct Offset {
@@ -183,12 +184,12 @@ struct WindowAttention {
   Offset window, roll, mask_shift;
   float scale;
   Map out;
-  float* log_sums;
+  float* lse;
 };
 
 struct WindowAttentionGradients {
   WindowAttention forward;
-  Map grad;
+  Map grad_out;
   Partials partials;
   Index table_size;
   Map qkv_grad;
@@ -205,19 +206,19 @@ template <class Arguments>
 using Kernel = void (*)(const Job&, const Arguments&);
 
 struct Kernels {
-  Kernel<LayerNorm> layer_norm;
-  Kernel<LayerNormGradients> layer_norm_gradients;
-  Kernel<Pointwise> pointwise;
-  Kernel<PointwiseWeightGradients> pointwise_weight_gradients;
+  Kernel<LayerNorm> layer_norm2d;
+  Kernel<LayerNormGradients> layer_norm2d_gradients;
+  Kernel<Pointwise> pointwise_conv2d;
+  Kernel<PointwiseWeightGradients> pointwise_conv2d_weight_gradients;
   Kernel<GainGradients> gain_gradients;
-  Kernel<Depthwise> depthwise;
-  Kernel<DepthwiseWeightGradients> depthwise_weight_gradients;
-  Kernel<Dense> dense;
-  Kernel<DenseWeightGradients> dense_weight_gradients;
+  Kernel<Depthwise> depthwise_conv2d;
+  Kernel<DepthwiseWeightGradients> depthwise_conv2d_weight_gradients;
+  Kernel<Conv3x3> conv3x3;
+  Kernel<Conv3x3WeightGradients> conv3x3_weight_gradients;
   Kernel<NormGate> norm_gate;
   Kernel<BoxMean> box_mean;
-  Kernel<ProjectedEpipolar> epipolar;
-  Kernel<EpipolarGradients> epipolar_gradients;
+  Kernel<ProjectedEpipolar> epipolar_attention;
+  Kernel<EpipolarGradients> epipolar_attention_gradients;
   Kernel<NormMlp> norm_mlp;
   Kernel<GeluGradients> gelu_gradients;
   Kernel<WindowAttention> window_attention;

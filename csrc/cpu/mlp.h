@@ -17,7 +17,7 @@ inline void norm_mlp(const Job& job, const NormMlp& a) {
       ahead.add(a.out, run.begin * channels, run.size() * channels);
       expansion.apply(read_source(job, a.source, run, view, rows), run.size(), view, Into{hidden, stride}, &ahead);
       for (Index i = 0; i < run.size() * stride; i += kLanes) store(hidden + i, gelu(load(hidden + i)));
-      pair_across(hidden, stride, run.size(), a.hidden);
+      to_bf16x2_across(hidden, stride, run.size(), a.hidden);
       contraction.write(by_rows(hidden, stride), run, view, a.out, a.residual, rows);
     });
   });
@@ -26,11 +26,11 @@ inline void norm_mlp(const Job& job, const NormMlp& a) {
 inline void gelu_gradients(const Job& job, const GeluGradients& a) {
   parallel_ranges(job, pixel_count(job) * job.channels, 4096, 0, [&](Range values, Arena) {
     with_type(a.x + values.begin, [&]<class Element>(Element* x) {
-      Element* grad = elements<Element>(a.grad + values.begin);
+      Element* grad_out = elements<Element>(a.grad_out + values.begin);
       for_vectors(values.size(), [=](Index i, auto lanes) INLINED {
         const Vec value = load(x + i, lanes), activated = gelu(value), slope = gelu_slope(value);
         store(x + i, activated, lanes);
-        store(grad + i, load(grad + i, lanes) * slope, lanes);
+        store(grad_out + i, load(grad_out + i, lanes) * slope, lanes);
       });
     });
   });

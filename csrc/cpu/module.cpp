@@ -20,7 +20,7 @@ namespace {
 struct Build {
   std::string name;
   const Kernels* kernels;
-  const Kernels* paired = nullptr;  // for bfloat16 products, where they are the faster
+  const Kernels* bf16x2 = nullptr;  // for bfloat16 products, where they are the faster
 };
 
 std::vector<Build> detect_builds() {
@@ -29,15 +29,15 @@ std::vector<Build> detect_builds() {
   if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw") &&
       __builtin_cpu_supports("avx512vl")) {
     // Intel's processors with AMX run this instruction at half the speed of float32 (libxsmm/tpp-mlir, pull 1025).
-    const bool paired = __builtin_cpu_supports("avx512bf16") && __builtin_cpu_is("amd");
-    builds.push_back({"avx512", &avx512::kernels, paired ? &avx512_bf16::kernels : nullptr});
+    const bool bf16x2 = __builtin_cpu_supports("avx512bf16") && __builtin_cpu_is("amd");
+    builds.push_back({"avx512", &avx512::kernels, bf16x2 ? &avx512_bf16::kernels : nullptr});
   }
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) builds.push_back({"avx2", &avx2::kernels});
 #endif
   builds.push_back({"simd128", &simd128::kernels});
 #if defined(__aarch64__) && defined(__linux__)
   constexpr unsigned long has_bfloat16 = 1 << 14;  // HWCAP2_BF16, which older headers lack
-  if (getauxval(AT_HWCAP2) & has_bfloat16) builds.back().paired = &simd128_bf16::kernels;
+  if (getauxval(AT_HWCAP2) & has_bfloat16) builds.back().bf16x2 = &simd128_bf16::kernels;
 #endif
   return builds;
 }
@@ -67,11 +67,11 @@ Map view(Call c, const char* name, size_t side) {
 }
 
 template <class Arguments, class Read>
-void define(py::module_& module, const char* name, Kernel<Arguments> Kernels::*kernel, Read read) {
+void define(py::module_& module, const char* name, Kernel<Arguments> Kernels::* kernel, Read read) {
   module.def(name, [=](const py::kwargs& keywords) {
     const Call call{keywords};
     const Build& build = build_named(keywords["instruction_set"].cast<std::string>());
-    const Kernels& kernels = build.paired && keywords["bfloat16"].cast<bool>() ? *build.paired : *build.kernels;
+    const Kernels& kernels = build.bf16x2 && keywords["bfloat16"].cast<bool>() ? *build.bf16x2 : *build.kernels;
     const auto [batch, channels, height, width] = keywords["shape"].cast<std::array<Index, 4>>();
     const Job job{batch, channels, height, width, call["threads"]};
     const Arguments arguments = read(call);
@@ -86,16 +86,16 @@ Source source(Call c) {
 }
 Partials partials(Call c) { return {c["views"], c["parts"]}; }
 Stencil stencil(Call c) { return {c["rows"], c["columns"], c["dilation"]}; }
-Epipolar epipolar(Call c) {
+Epipolar epipolar_attention(Call c) {
   return {view(c, "queries", 0), view(c, "queries", 1), view(c, "values", 0),
-          view(c, "values", 1),  map(c, "out"),         c["log_sums"]};
+          view(c, "values", 1),  map(c, "out"),         c["lse"]};
 }
 
 WindowAttention window_attention(Call c) {
   const Offset window{c["window_height"], c["window_width"]}, roll{c["roll_y"], c["roll_x"]},
       mask{c["mask_y"], c["mask_x"]};
   return {map(c, "x"), c["table"], c["heads"], c["table_stride"], window,
-          roll,        mask,       c["scale"], map(c, "out"),     c["log_sums"]};
+          roll,        mask,       c["scale"], map(c, "out"),     c["lse"]};
 }
 
 }  // namespace
@@ -106,62 +106,61 @@ PYBIND11_MODULE(_cpu, m) {
     for (const Build& build : builds) names.push_back(build.name);
     return names;
   });
-  m.def("pairs_products", [](const std::string& name) { return build_named(name).paired != nullptr; });
+  m.def("has_bfloat16_matmuls", [](const std::string& name) { return build_named(name).bf16x2 != nullptr; });
 
-  define(m, "layer_norm", &Kernels::layer_norm, [](Call c) { return LayerNorm{map(c, "x"), norm(c), map(c, "out")}; });
-  define(m, "layer_norm_gradients", &Kernels::layer_norm_gradients, [](Call c) {
-    return LayerNormGradients{map(c, "x"), map(c, "grad"), norm(c), partials(c), map(c, "x_grad"), c["sums"]};
+  define(m, "layer_norm2d", &Kernels::layer_norm2d,
+         [](Call c) { return LayerNorm{map(c, "x"), norm(c), map(c, "out")}; });
+  define(m, "layer_norm2d_gradients", &Kernels::layer_norm2d_gradients, [](Call c) {
+    return LayerNormGradients{map(c, "x"), map(c, "grad_out"), norm(c), partials(c), map(c, "x_grad"), c["sums"]};
   });
-  define(m, "pointwise", &Kernels::pointwise, [](Call c) {
-    return Pointwise{source(c),    c["weight"],        c["bias"],     c["scale"],       c["transposed"],
-                     c["outputs"], map(c, "residual"), map(c, "out"), c["gain_weight"], c["gain_bias"]};
+  define(m, "pointwise_conv2d", &Kernels::pointwise_conv2d, [](Call c) {
+    return Pointwise{source(c),        c["weight"],    c["bias"],           c["scale"],
+                     c["transposed"],  c["outputs"],   map(c, "residual"),  map(c, "out"),
+                     c["gain_weight"], c["gain_bias"], map(c, "multiplier")};
   });
-  define(m, "pointwise_weight_gradients", &Kernels::pointwise_weight_gradients, [](Call c) {
-    return PointwiseWeightGradients{source(c), map(c, "grad"), c["outputs"], partials(c), c["products"], c["sums"]};
+  define(m, "pointwise_conv2d_weight_gradients", &Kernels::pointwise_conv2d_weight_gradients, [](Call c) {
+    return PointwiseWeightGradients{source(c), map(c, "grad_out"), c["outputs"], partials(c), c["products"], c["sums"]};
   });
-  define(m, "gain_gradients", &Kernels::gain_gradients, [](Call c) {
-    return GainGradients{source(c), map(c, "grad"), map(c, "x_grad"), map(c, "gain_grad")};
-  });
-  define(m, "depthwise", &Kernels::depthwise, [](Call c) {
+  define(m, "gain_gradients", &Kernels::gain_gradients,
+         [](Call c) { return GainGradients{source(c), map(c, "grad_out"), map(c, "x_grad"), map(c, "gain_grad")}; });
+  define(m, "depthwise_conv2d", &Kernels::depthwise_conv2d, [](Call c) {
     return Depthwise{map(c, "x"), stencil(c), c["weight"], c["bias"], c["flipped"], map(c, "out")};
   });
-  define(m, "depthwise_weight_gradients", &Kernels::depthwise_weight_gradients, [](Call c) {
-    return DepthwiseWeightGradients{map(c, "x"), map(c, "grad"), stencil(c), partials(c), c["sums"]};
+  define(m, "depthwise_conv2d_weight_gradients", &Kernels::depthwise_conv2d_weight_gradients, [](Call c) {
+    return DepthwiseWeightGradients{map(c, "x"), map(c, "grad_out"), stencil(c), partials(c), c["sums"]};
   });
-  define(m, "dense", &Kernels::dense, [](Call c) {
-    return Dense{map(c, "x"), c["weight"],     c["bias"],          c["outputs"],
-                 c["groups"], c["transposed"], map(c, "residual"), map(c, "out")};
+  define(m, "conv3x3", &Kernels::conv3x3, [](Call c) {
+    return Conv3x3{map(c, "x"), c["weight"],     c["bias"],          c["outputs"],
+                   c["groups"], c["transposed"], map(c, "residual"), map(c, "out")};
   });
-  define(m, "dense_weight_gradients", &Kernels::dense_weight_gradients, [](Call c) {
-    return DenseWeightGradients{map(c, "x"), map(c, "grad"), c["outputs"], c["groups"], partials(c), c["sums"]};
+  define(m, "conv3x3_weight_gradients", &Kernels::conv3x3_weight_gradients, [](Call c) {
+    return Conv3x3WeightGradients{map(c, "x"), map(c, "grad_out"), c["outputs"], c["groups"], partials(c), c["sums"]};
   });
   define(m, "norm_gate", &Kernels::norm_gate, [](Call c) {
     const int gate = c["gate"];
-    return NormGate{source(c),   c["weight"], c["bias"],      c["depthwise_weight"], c["depthwise_bias"],
-                    c["hidden"], Gate{gate},  map(c, "grad"), map(c, "out"),         map(c, "projected")};
+    return NormGate{source(c),   c["weight"], c["bias"],          c["depthwise_weight"], c["depthwise_bias"],
+                    c["hidden"], Gate{gate},  map(c, "grad_out"), map(c, "out"),         map(c, "projected")};
   });
-  define(m, "box_mean", &Kernels::box_mean, [](Call c) {
-    return BoxMean{map(c, "x"), c["out_height"], c["out_width"], map(c, "out")};
+  define(m, "box_mean", &Kernels::box_mean,
+         [](Call c) { return BoxMean{map(c, "x"), c["out_height"], c["out_width"], map(c, "out")}; });
+  define(m, "epipolar_attention", &Kernels::epipolar_attention, [](Call c) {
+    return ProjectedEpipolar{epipolar_attention(c), c["weight"],        c["bias"], c["scale"],
+                             map(c, "residual"),    map(c, "projected")};
   });
-  define(m, "epipolar", &Kernels::epipolar, [](Call c) {
-    return ProjectedEpipolar{epipolar(c), c["weight"], c["bias"], c["scale"], map(c, "residual"), map(c, "projected")};
+  define(m, "epipolar_attention_gradients", &Kernels::epipolar_attention_gradients, [](Call c) {
+    return EpipolarGradients{epipolar_attention(c), map(c, "grad_out"), map(c, "query_grad"), map(c, "value_grad")};
   });
-  define(m, "epipolar_gradients", &Kernels::epipolar_gradients, [](Call c) {
-    return EpipolarGradients{epipolar(c), map(c, "grad"), map(c, "query_grad"), map(c, "value_grad")};
-  });
-  define(m, "transpose", &Kernels::transpose, [](Call c) {
-    return Transpose{c["x"], c["to_channels_last"], c["out"]};
-  });
+  define(m, "transpose", &Kernels::transpose,
+         [](Call c) { return Transpose{c["x"], c["to_channels_last"], c["out"]}; });
   define(m, "norm_mlp", &Kernels::norm_mlp, [](Call c) {
     return NormMlp{source(c),     c["weight"], c["bias"],          c["out_weight"],
                    c["out_bias"], c["hidden"], map(c, "residual"), map(c, "out")};
   });
-  define(m, "gelu_gradients", &Kernels::gelu_gradients, [](Call c) {
-    return GeluGradients{map(c, "x"), map(c, "grad")};
-  });
+  define(m, "gelu_gradients", &Kernels::gelu_gradients,
+         [](Call c) { return GeluGradients{map(c, "x"), map(c, "grad_out")}; });
   define(m, "window_attention", &Kernels::window_attention, window_attention);
   define(m, "window_attention_gradients", &Kernels::window_attention_gradients, [](Call c) {
-    return WindowAttentionGradients{window_attention(c), map(c, "grad"),   partials(c),
-                                    c["table_size"],     map(c, "x_grad"), c["sums"]};
+    return WindowAttentionGradients{window_attention(c), map(c, "grad_out"), partials(c),
+                                    c["table_size"],     map(c, "x_grad"),   c["sums"]};
   });
 }

@@ -56,7 +56,7 @@ INLINE void for_pixel_groups(Index pixels, Body body) {
   });
 }
 
-inline void layer_norm(const Job& job, const LayerNorm& a) {
+inline void layer_norm2d(const Job& job, const LayerNorm& a) {
   const Index channels = job.channels;
   parallel_ranges(job, pixel_count(job), 4 * kLanes, 0, [&](Range pixels, Arena) {
     for_runs(job, pixels, pixels.size(), [&](Range run, int view) {
@@ -80,13 +80,13 @@ void differentiate_norm(const Job& job, const LayerNormGradients& a, const Eleme
     for_pixel_groups(pixels.size(), [&](Index first, Index count) INLINED {
       const Index start = (pixels.begin + first) * channels;
       const Element* x = inputs + start;
-      const auto* grad = grads + start;
+      const auto* grad_out = grads + start;
       Element* x_grad = elements<Element>(a.x_grad) + start;
       const Moments moments(x, count, channels, a.norm.eps);
       const auto standard = [&](Index p, Index c, auto lanes)
                                 INLINED { return moments.standardise(p, load(x + p * channels + c, lanes)); };
       const auto weighted = [&](Index p, Index c, auto lanes)
-                                INLINED { return load(grad + p * channels + c, lanes) * load(weight + c, lanes); };
+                                INLINED { return load(grad_out + p * channels + c, lanes) * load(weight + c, lanes); };
       const auto product = [&](Index p, Index c, auto lanes)
                                INLINED { return weighted(p, c, lanes) * standard(p, c, lanes); };
       float mean[kLanes], correlation[kLanes];
@@ -95,11 +95,11 @@ void differentiate_norm(const Job& job, const LayerNormGradients& a, const Eleme
       for_vectors(channels, [&](Index c, auto lanes) INLINED {
         Vec weight_sum{}, bias_sum{};
         for (Index p = 0; p < count; p++) {
-          const Vec incoming = load(grad + p * channels + c, lanes), value = standard(p, c, lanes);
+          const Vec dy = load(grad_out + p * channels + c, lanes), value = standard(p, c, lanes);
           const Vec centred = weighted(p, c, lanes) - mean[p] - value * correlation[p];
           store(x_grad + p * channels + c, centred * moments.inverse_deviation[p], lanes);
-          weight_sum += incoming * value;
-          bias_sum += incoming;
+          weight_sum += dy * value;
+          bias_sum += dy;
         }
         accumulate(weight_sums + c, weight_sum);
         accumulate(bias_sums + c, bias_sum);
@@ -109,9 +109,10 @@ void differentiate_norm(const Job& job, const LayerNormGradients& a, const Eleme
   });
 }
 
-inline void layer_norm_gradients(const Job& job, const LayerNormGradients& a) {
-  with_type(a.x,
-            [&](const auto* x) { with_type(a.grad, [&](const auto* grad) { differentiate_norm(job, a, x, grad); }); });
+inline void layer_norm2d_gradients(const Job& job, const LayerNormGradients& a) {
+  with_type(a.x, [&](const auto* x) {
+    with_type(a.grad_out, [&](const auto* grad_out) { differentiate_norm(job, a, x, grad_out); });
+  });
 }
 
 }  // namespace stereosr::INSTRUCTION_SET

@@ -68,14 +68,14 @@ class NormGateKernel {
 
   // Meanwhile it fetches the input `next` pixels on, and the output that is written after it, `behind` pixels back.
   void project(Range pixels, int view, float* scratch, float* hidden, Index next, Index behind) const {
-    const Index longest = run_length(job_.channels, a_.hidden), out_channels = a_.grad ? a_.hidden : half_;
+    const Index longest = run_length(job_.channels, a_.hidden), out_channels = a_.grad_out ? a_.hidden : half_;
     for (Index done = 0; done < pixels.size(); done += longest) {
       const Range run{pixels.begin + done, min(pixels.begin + done + longest, pixels.end)};
       Lookahead ahead(tile_count(run.size(), half_) * (gated_ ? 2 : 1));
       expect_source(ahead, job_, a_.source, run.begin + next, run.size());
       ahead.add(a_.out, (run.begin - behind) * out_channels, run.size() * out_channels);
       ahead.add(a_.projected, (run.begin - behind) * a_.hidden, run.size() * a_.hidden);
-      ahead.add(a_.grad, (run.begin - behind) * half_, run.size() * half_);
+      ahead.add(a_.grad_out, (run.begin - behind) * half_, run.size() * half_);
       const Left x = read_source(job_, a_.source, run, view, scratch);
       first_.apply(x, run.size(), view, Into{hidden + done * stride_, stride_}, &ahead);
       if (gated_) second_.apply(x, run.size(), view, Into{hidden + done * stride_ + padded(half_), stride_}, &ahead);
@@ -131,16 +131,16 @@ class NormGateKernel {
     if constexpr (Filtered) {
       if (a_.gate == Gate::none) return finish_run<Filtered, Gate::none, false>(run, view, rows);
     }
-    if (a_.gate == Gate::simple && a_.grad) return finish_run<Filtered, Gate::simple, true>(run, view, rows);
+    if (a_.gate == Gate::simple && a_.grad_out) return finish_run<Filtered, Gate::simple, true>(run, view, rows);
     if (a_.gate == Gate::simple) return finish_run<Filtered, Gate::simple, false>(run, view, rows);
-    if (a_.grad) return finish_run<Filtered, Gate::gelu, true>(run, view, rows);
+    if (a_.grad_out) return finish_run<Filtered, Gate::gelu, true>(run, view, rows);
     finish_run<Filtered, Gate::gelu, false>(run, view, rows);
   }
 
   template <bool Filtered, Gate Kind, bool Backward>
   [[gnu::noinline]] void finish_run(Range run, int view, Rows rows) const {
     const Index half = half_, stride = stride_, out_stride = Backward ? 2 * half : half;
-    const Map outs = a_.out, grads = a_.grad;
+    const Map outs = a_.out, grads = a_.grad_out;
     for (Index pixel = run.begin; pixel < run.end; pixel += kTile) {
       const Index count = run.end - pixel;
       for_vectors(half, [&](Index c, auto lanes) INLINED {
@@ -155,9 +155,10 @@ class NormGateKernel {
           if (i >= count) break;
           const Vec activated = Kind == Gate::gelu ? gelu(a[i]) : a[i];
           if constexpr (Backward) {
-            const Vec grad = load(grads + ((pixel + i) * half + c), lanes);
-            store(out + i * out_stride, Kind == Gate::gelu ? grad * b[i] * gelu_slope(a[i]) : grad * b[i], lanes);
-            store(out + i * out_stride + half, grad * activated, lanes);
+            const Vec grad_out = load(grads + ((pixel + i) * half + c), lanes);
+            store(out + i * out_stride, Kind == Gate::gelu ? grad_out * b[i] * gelu_slope(a[i]) : grad_out * b[i],
+                  lanes);
+            store(out + i * out_stride + half, grad_out * activated, lanes);
           } else if constexpr (Kind == Gate::none) {
             store(out + i * out_stride, activated, lanes);
           } else {

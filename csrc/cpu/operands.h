@@ -20,26 +20,26 @@ INLINE Right as_right(float* scratch, Map source, Index depth, Index columns) {
   return {scratch, columns, padded(columns)};
 }
 
-INLINE Left as_paired_left(float* scratch, Map source, Index rows, Index depth) {
-  if (!kPaired) return as_left(scratch, source, rows, depth);
+INLINE Left as_bf16x2_left(float* scratch, Map source, Index rows, Index depth) {
+  if (!kBf16x2) return as_left(scratch, source, rows, depth);
   if (source.narrow && depth % 2 == 0) return by_rows(reinterpret_cast<float*>(elements<BFloat16>(source)), depth / 2);
   copy_rows(scratch, source, depth, rows, depth);
-  pair_across(scratch, padded(depth), rows, depth);
+  to_bf16x2_across(scratch, padded(depth), rows, depth);
   return by_rows(scratch, padded(depth));
 }
 
-INLINE Right as_paired_right(float* scratch, Map source, Index depth, Index columns) {
-  if (!kPaired) return as_right(scratch, source, depth, columns);
+INLINE Right as_bf16x2_right(float* scratch, Map source, Index depth, Index columns) {
+  if (!kBf16x2) return as_right(scratch, source, depth, columns);
   copy_rows(scratch, source, columns, depth, columns);
-  pair_down(scratch, padded(columns), depth, columns);
+  to_bf16x2_down(scratch, padded(columns), depth, columns);
   return {scratch, columns, padded(columns)};
 }
 
 // The transpose of some of a map's channels.
-INLINE Left as_paired_columns(float* scratch, Map source, Index stride, Index depth, Index rows) {
-  if (!kPaired && !source.narrow) return by_columns(elements<float>(source), stride);
+INLINE Left as_bf16x2_columns(float* scratch, Map source, Index stride, Index depth, Index rows) {
+  if (!kBf16x2 && !source.narrow) return by_columns(elements<float>(source), stride);
   copy_rows(scratch, source, stride, depth, rows);
-  pair_down(scratch, padded(rows), depth, rows);
+  to_bf16x2_down(scratch, padded(rows), depth, rows);
   return by_columns(scratch, padded(rows));
 }
 

@@ -72,14 +72,14 @@ void on_each_thread(const Job& job, Index count, Index grain, Index scratch, Bod
   const bool large = scratch > kOwnScratch;
   const Buffer memory(large ? threads * scratch : 0);
   const Dealer dealer(count, threads, grain);
+  if (!large) require_own_scratch();
 #pragma omp parallel num_threads(job.threads) if (threads > 1)
   {
     // The whole pool starts even for little work, because resizing it costs more than waking it.
     const int thread = omp_get_thread_num();
-    if (thread < threads) {
-      body([&](auto work) { dealer.deal(thread, work); },
-           Arena{large ? memory.data + thread * scratch : own_scratch()});
-    }
+    float* own = thread >= threads ? nullptr : large ? memory.data + thread * scratch : own_scratch();
+    // A thread that got no memory leaves its pieces to the others, of which the caller's has some.
+    if (own) body([&](auto work) { dealer.deal(thread, work); }, Arena{own});
   }
 }
 

@@ -14,25 +14,26 @@ inline void project_map(const Job& job, const Pointwise& a, const Projection* ga
       expect_source(ahead, job, a.source, run.end, run.size());
       ahead.add(a.residual, run.end * a.outputs, run.size() * a.outputs);
       ahead.add(a.out, run.end * a.outputs, run.size() * a.outputs);
+      ahead.add(a.multiplier, run.end * a.outputs, run.size() * a.outputs);
       Source source = a.source;
       if (gain_projection) {
-        const Left gain = as_paired_left(arena.base, source.gain + run.begin * channels, run.size(), channels);
+        const Left gain = as_bf16x2_left(arena.base, source.gain + run.begin * channels, run.size(), channels);
         source.gain = {arena.base + inputs, false, -run.begin * channels};  // a map of which only this run exists
         gain_projection->write(gain, run, view, source.gain, {}, nullptr, &ahead);
       }
       const Left x = read_source(job, source, run, view, arena.base);
-      projection.write(x, run, view, a.out, a.residual, arena.base + inputs, &ahead);
+      projection.write(x, run, view, a.out, a.residual, arena.base + inputs, &ahead, a.multiplier);
     });
   });
 }
 
-inline void pointwise(const Job& job, const Pointwise& a) {
+inline void pointwise_conv2d(const Job& job, const Pointwise& a) {
   if (!a.gain_weight.left) return project_map(job, a, nullptr);
   const Projection gain_projection(job, {a.gain_weight, a.gain_bias, {}, job.channels, job.channels});
   project_map(job, a, &gain_projection);
 }
 
-inline void pointwise_weight_gradients(const Job& job, const PointwiseWeightGradients& a) {
+inline void pointwise_conv2d_weight_gradients(const Job& job, const PointwiseWeightGradients& a) {
   constexpr Index kRun = 96, kOutputsPerTask = 576;
   const Index channels = job.channels, stride = padded(channels);
   const Index blocks = ceil_div(a.outputs, kOutputsPerTask), block_size = ceil_div(a.outputs, blocks);
@@ -45,23 +46,23 @@ inline void pointwise_weight_gradients(const Job& job, const PointwiseWeightGrad
     for_runs(job, items_of_partial(a.partials, pixel_count(job), partial), kRun, [&](Range run, int view) {
       Right right{inputs, channels, stride};
       if (compute_source(job, a.source, run, view, inputs)) {
-        pair_down(inputs, stride, run.size(), channels);
+        to_bf16x2_down(inputs, stride, run.size(), channels);
       } else {
-        right = as_paired_right(inputs, a.source.x + run.begin * channels, run.size(), channels);
+        right = as_bf16x2_right(inputs, a.source.x + run.begin * channels, run.size(), channels);
       }
-      const Map grad = a.grad + (run.begin * a.outputs + outputs.begin);
-      with_type(grad, [&](const auto* values) {
+      const Map grad_out = a.grad_out + (run.begin * a.outputs + outputs.begin);
+      with_type(grad_out, [&](const auto* values) {
         for_vectors(outputs.size(), [&](Index o, auto lanes) INLINED {
           Vec sum{};
           for (Index p = 0; p < run.size(); p++) sum += load(values + p * a.outputs + o, lanes);
           accumulate(sums + o, sum);
         });
       });
-      const Left left = as_paired_columns(arena.base + scratch, grad, a.outputs, run.size(), outputs.size());
+      const Left left = as_bf16x2_columns(arena.base + scratch, grad_out, a.outputs, run.size(), outputs.size());
       Lookahead ahead(tile_count(outputs.size(), channels));
       expect_source(ahead, job, a.source, run.end, run.size());
-      if (blocks == 1) ahead.add(a.grad, run.end * a.outputs, run.size() * a.outputs);
-      multiply_add<kPaired>(left, outputs.size(), right, run.size(), products, stride, &ahead);
+      if (blocks == 1) ahead.add(a.grad_out, run.end * a.outputs, run.size() * a.outputs);
+      multiply_add<kBf16x2>(left, outputs.size(), right, run.size(), products, stride, &ahead);
     });
     const Index first = partial * a.outputs + outputs.begin;
     unpad_rows(a.products + first * channels, channels, products, outputs.size(), channels);
@@ -73,9 +74,9 @@ inline void gain_gradients(const Job& job, const GainGradients& a) {
   parallel_ranges(job, pixel_count(job), 64, 0, [&](Range pixels, Arena) {
     for_gains(job, a.source, pixels, [a, channels = job.channels](Index pixel, Index c, auto lanes, Vec gain) INLINED {
       const Index at = pixel * channels + c;
-      const Vec grad = load(a.grad + at, lanes);
-      store(a.x_grad + at, grad * gain, lanes);
-      store(a.gain_grad + at, grad * load(a.source.x + at, lanes), lanes);
+      const Vec grad_out = load(a.grad_out + at, lanes);
+      if (a.x_grad) store(a.x_grad + at, grad_out * gain, lanes);
+      store(a.gain_grad + at, grad_out * load(a.source.x + at, lanes), lanes);
     });
   });
 }

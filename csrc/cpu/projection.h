@@ -48,14 +48,15 @@ class Projection {
   // Calls finish(pixel, output, vector) with bias + x weight.
   template <class Finish>
   INLINED void apply(Left x, Index pixels, int view, Finish finish, Lookahead* ahead) const {
-    multiply<kPaired>(x, pixels, panels(view), layer_.inputs, From{bias(view), 0}, finish, ahead);
+    multiply<kBf16x2>(x, pixels, panels(view), layer_.inputs, From{bias(view), 0}, finish, ahead);
   }
 
-  // Writes residual + bias + x weight to a run of a map. Narrow maps go by way of padded rows in `scratch`, which keeps
-  // their conversions out of the product's registers.
-  void write(Left x, Range run, int view, Map out, Map residual, float* scratch, Lookahead* ahead = nullptr) const {
+  // Writes residual + multiplier * (bias + x weight) to a run of a map. Narrow maps and multipliers go by way of padded
+  // rows in `scratch`, which keeps them out of the matmul's registers.
+  void write(Left x, Range run, int view, Map out, Map residual, float* scratch, Lookahead* ahead = nullptr,
+             Map multiplier = {}) const {
     const Index channels = layer_.outputs, stride = padded(channels), start = run.begin * channels;
-    if (!out.narrow && !residual.narrow) {
+    if (!out.narrow && !residual.narrow && !multiplier) {
       const IntoMap finish{elements<float>(out + start), elements<float>(residual + start), channels};
       return apply(x, run.size(), view, finish, ahead);
     }
@@ -63,8 +64,9 @@ class Projection {
     with_type(out + start, [=](auto* target) {
       for (Index pixel = 0; pixel < run.size(); pixel++) {
         for_vectors(channels, [=](Index c, auto lanes) INLINED {
-          const Vec v = load(scratch + pixel * stride + c);
           const Index at = pixel * channels + c;
+          Vec v = load(scratch + pixel * stride + c);
+          if (multiplier) v *= load(multiplier + (start + at), lanes);
           store(target + at, residual ? v + load(residual + (start + at), lanes) : v, lanes);
         });
       }
@@ -92,7 +94,7 @@ class Projection {
       if (scale) factor = load(scale + layer_.first_output + column, lanes);
       target.pack_transposed(column, weight + layer_.first_output * layer_.inputs, layer_.inputs, factor);
     }
-    target.pair(column);
+    target.to_bf16x2(column);
     store(bias(view) + column, offsets ? load(offsets + layer_.first_output + column, lanes) * factor : Vec{});
   }
 

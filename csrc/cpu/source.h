@@ -49,9 +49,9 @@ inline bool compute_source(const Job& job, const Source& source, Range pixels, i
 inline Left read_source(const Job& job, const Source& source, Range pixels, int view, float* scratch) {
   const Index channels = job.channels;
   if (!compute_source(job, source, pixels, view, scratch)) {
-    return as_paired_left(scratch, source.x + pixels.begin * channels, pixels.size(), channels);
+    return as_bf16x2_left(scratch, source.x + pixels.begin * channels, pixels.size(), channels);
   }
-  pair_across(scratch, padded(channels), pixels.size(), channels);
+  to_bf16x2_across(scratch, padded(channels), pixels.size(), channels);
   return by_rows(scratch, padded(channels));
 }
 

@@ -28,7 +28,7 @@ struct StencilTile {
     cover<kLongestRun>(0, body);
   }
 
-  // Calls body(i, place in a map, lanes) for the pixels that exist.
+  // Calls body(i, offset in a map, lanes) for the pixels that exist.
   template <class Body>
   INLINED void for_pixels(Body body) const {
     const Index start = in_map, stride = step, count = pixels;
@@ -87,34 +87,34 @@ class SubGridRing {
   // Calls body(tile, view) for a task's tiles. `aligned` is the map that the body touches at the tile itself.
   template <class Body>
   INLINED void for_tiles(Index task, Map aligned, Body body) {
-    const Place place = locate(task);
+    const Origin origin = locate(task);
     const Index dilation = stencil_.dilation, centre = stencil_.rows / 2, channels = job_.channels;
     StencilTile::Rows rows;
-    rows.first = max(centre - place.y / dilation, 0);
-    rows.end = min(centre + (job_.height - 1 - place.y) / dilation + 1, stencil_.rows);
+    rows.first = max(centre - origin.y / dilation, 0);
+    rows.end = min(centre + (job_.height - 1 - origin.y) / dilation + 1, stencil_.rows);
     rows.columns = stencil_.columns;
-    const bool continuing = task == next_task_ && place.y >= dilation;
+    const bool continuing = task == next_task_ && origin.y >= dilation;
     next_task_ = task + 1;
     for (Index row = rows.first; row < rows.end; row++) {
-      float* slot = data_ + (place.y / dilation + row - centre) % cut_.ring_rows * row_floats_;
+      float* slot = data_ + (origin.y / dilation + row - centre) % cut_.ring_rows * row_floats_;
       rows.lines[row] = slot;
-      if (!continuing || row == stencil_.rows - 1) copy_row(slot, place, place.y + (row - centre) * dilation);
+      if (!continuing || row == stencil_.rows - 1) copy_row(slot, origin, origin.y + (row - centre) * dilation);
     }
 
-    const Index step = dilation * channels, down = job_.width * step, start = offset(place.image, place.y, place.x);
+    const Index step = dilation * channels, down = job_.width * step, start = offset(origin.image, origin.y, origin.x);
     const Index next_input = (centre + 1) * down + stencil_.columns / 2 * step;
-    const Index columns = min(ceil_div(job_.width - place.x, dilation), cut_.columns);
+    const Index columns = min(ceil_div(job_.width - origin.x, dilation), cut_.columns);
     // The next task's pixels are fetched in their own order, a few for each tile.
-    const Index first = start + place.channels.begin,
-                per_tile = ceil_div(kStencilTile * kLanes, padded(place.channels.size()));
+    const Index first = start + origin.channels.begin,
+                per_tile = ceil_div(kStencilTile * kLanes, padded(origin.channels.size()));
     Index fetched = 0;
-    const int view = view_of_image(job_, place.image);
-    for (Index c = place.channels.begin, line = 0; c < place.channels.end; c += kLanes, line += line_floats_) {
+    const int view = view_of_image(job_, origin.image);
+    for (Index c = origin.channels.begin, line = 0; c < origin.channels.end; c += kLanes, line += line_floats_) {
       for (Index column = 0; column < columns; column += kStencilTile) {
         const Index at = start + column * step + c, pixels = min(columns - column, kStencilTile);
         for (const Index end = min(fetched + per_tile, columns); fetched < end; fetched++) {
-          prefetch(input_ + (first + next_input + fetched * step), place.channels.size());
-          prefetch(aligned + (first + down + fetched * step), place.channels.size());
+          prefetch(input_ + (first + next_input + fetched * step), origin.channels.size());
+          prefetch(aligned + (first + down + fetched * step), origin.channels.size());
         }
         body(StencilTile{rows, line + column * kLanes, c, at, step, pixels, lanes_at(c, channels)}, view);
       }
@@ -123,13 +123,13 @@ class SubGridRing {
 
  private:
   // A task's first pixel, and its channels.
-  struct Place {
+  struct Origin {
     Index image, y, x;
     Range channels;
   };
 
   // Tasks go down one sub-grid's rows after another, so the next one needs only one new row.
-  Place locate(Index task) const {
+  Origin locate(Index task) const {
     const auto split_off = [&](Index size) {
       const Index coordinate = task % size;
       task /= size;
@@ -149,12 +149,12 @@ class SubGridRing {
     return ((image * job_.height + y) * job_.width + x) * job_.channels;
   }
 
-  [[gnu::noinline]] void copy_row(float* slot, const Place& place, Index y) const {
+  [[gnu::noinline]] void copy_row(float* slot, const Origin& origin, Index y) const {
     const Index dilation = stencil_.dilation, step = dilation * job_.channels, length = line_floats_ / kLanes;
-    const Index x = place.x - stencil_.columns / 2 * dilation;
+    const Index x = origin.x - stencil_.columns / 2 * dilation;
     const Index first = x < 0 ? ceil_div(-x, dilation) : 0, end = min(ceil_div(job_.width - x, dilation), length);
-    with_type(input_ + (offset(place.image, y, x) + place.channels.begin), [&](const auto* row) INLINED {
-      for_vectors(place.channels.size(), [=](Index c, auto lanes) INLINED {
+    with_type(input_ + (offset(origin.image, y, x) + origin.channels.begin), [&](const auto* row) INLINED {
+      for_vectors(origin.channels.size(), [=](Index c, auto lanes) INLINED {
         float* line = slot + c * length;
         for (Index i = 0; i < first; i++) store(line + i * kLanes, Vec{});
         for (Index i = first; i < end; i++) store(line + i * kLanes, load(row + (i * step + c), lanes));

@@ -29,7 +29,7 @@ class WindowPlan {
 
   float* bias(Index head) const { return bias_.data + head * tokens * padded(tokens); }
 
-  // Calls body(place in a head's keys x queries, place in the table) for each pair of tokens.
+  // Calls body(offset in a head's keys x queries, offset in the table) for each pair of tokens.
   template <class Body>
   INLINED void for_table_entries(Index head, Body body) const {
     const Offset size = a.window;
@@ -119,8 +119,8 @@ class Window {
 
   Right as_right(const float* rows) const { return {rows, plan_.head_size, plan_.stride}; }
 
-  // Fills `scores` for all keys and a block of queries, in base 2. If `Paired`, the keys are already.
-  template <bool Paired>
+  // Fills `scores` for all keys and a block of queries, in base 2. If `Bf16x2`, the keys are already.
+  template <bool Bf16x2>
   void score(Index head, Range block) const {
     const From bias{plan_.bias(head) + block.begin, padded(plan_.tokens)};
     const auto finish = [bias, into = Into{scores, plan_.block}, groups = groups_, first = block.begin,
@@ -129,8 +129,8 @@ class Window {
       into(key, query, load(groups + first + query) == groups[key] ? v : v + kMasked * kLog2E);
     };
     const Panels panels = transposed(queries, block);
-    if (Paired) panels.pair();
-    multiply<Paired>(by_rows(keys, plan_.stride), plan_.tokens, panels, plan_.head_size, FromZero{}, finish);
+    if (Bf16x2) panels.to_bf16x2();
+    multiply<Bf16x2>(by_rows(keys, plan_.stride), plan_.tokens, panels, plan_.head_size, FromZero{}, finish);
   }
 
   float *const queries, *const keys, *const values, *const scores;
@@ -148,27 +148,27 @@ class WindowForward {
         window_(plan, arena),
         results_(arena.take(plan.block * plan.stride)),
         shares_(arena.take(plan.block)),
-        log_sums_(arena.take(plan.block)) {}
+        lse_(arena.take(plan.block)) {}
 
   void run(Index window) {
     const WindowAttention& a = plan_.a;
     window_.locate(window);
     for (Index head = 0; head < a.heads; head++) {
       window_.gather_head(head);
-      pair_across(window_.keys, plan_.stride, plan_.tokens, plan_.head_size);
-      pair_down(window_.values, plan_.stride, plan_.tokens, plan_.head_size);
+      to_bf16x2_across(window_.keys, plan_.stride, plan_.tokens, plan_.head_size);
+      to_bf16x2_down(window_.values, plan_.stride, plan_.tokens, plan_.head_size);
       for (Index first = 0; first < plan_.tokens; first += plan_.block) {
         const Range block{first, min(first + plan_.block, plan_.tokens)};
-        window_.score<kPaired>(head, block);
+        window_.score<kBf16x2>(head, block);
         for (Index query = 0; query < block.size(); query += kLanes)
           weigh(query, head * padded(plan_.tokens) + first + query);
-        pair_down(window_.scores, plan_.block, plan_.tokens, block.size());
-        multiply<kPaired>(by_columns(window_.scores, plan_.block), block.size(), window_.as_right(window_.values),
+        to_bf16x2_down(window_.scores, plan_.block, plan_.tokens, block.size());
+        multiply<kBf16x2>(by_columns(window_.scores, plan_.block), block.size(), window_.as_right(window_.values),
                           plan_.tokens, FromZero{}, Into{results_, plan_.stride});
         window_.scatter(a.out, plan_.job.channels, head, results_, block,
                         [shares = shares_](Index query) INLINED { return shares[query]; });
         for (Index query = 0; query < block.size(); query++) {
-          a.log_sums[window_.pixels[first + query] * a.heads + head] = log_sums_[query];
+          a.lse[window_.pixels[first + query] * a.heads + head] = lse_[query];
         }
       }
     }
@@ -197,12 +197,12 @@ class WindowForward {
       total += weight;
     }
     store(shares_ + query, 1 / total);
-    store(log_sums_ + query, highest + log2(total));
+    store(lse_ + query, highest + log2(total));
   }
 
   const WindowPlan& plan_;
   Window window_;
-  float *results_, *shares_, *log_sums_;
+  float *results_, *shares_, *lse_;
 };
 
 inline void window_attention(const Job& job, const WindowAttention& a) {

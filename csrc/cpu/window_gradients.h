@@ -22,7 +22,7 @@ class WindowBackward {
         key_sums_(arena.take(plan_.tokens * plan_.stride)),
         value_sums_(arena.take(plan_.tokens * plan_.stride)),
         score_grads_(arena.take(plan_.tokens * plan_.block)),
-        agreement_(arena.take(plan_.block)),
+        delta_(arena.take(plan_.block)),
         bias_floats_(a_.table_sums ? plan_.tokens * padded(plan_.tokens) : 0),
         bias_sums_(arena.take(plan_.a.heads * bias_floats_)) {}
 
@@ -47,7 +47,7 @@ class WindowBackward {
   void differentiate_head(Index head) const {
     const Index tokens = plan_.tokens, stride = plan_.stride, channels = plan_.job.channels;
     window_.gather_head(head);
-    window_.gather(grads_, a_.grad, channels, head);
+    window_.gather(grads_, a_.grad_out, channels, head);
     window_.gather(outs_, plan_.a.out, channels, head);
     fill(key_sums_, tokens * stride, 0);
     fill(value_sums_, tokens * stride, 0);
@@ -70,22 +70,21 @@ class WindowBackward {
     write(2, value_sums_, {0, tokens}, 1);
   }
 
-  // Leaves the weights in the window's scores. A score's gradient is its weight times (gradient . value - agreement),
-  // where a query's agreement is its output times its gradient.
+  // Leaves the weights in the window's scores. A score's gradient is its weight times (gradient . value - delta),
+  // where a query's delta is its output times its gradient.
   void differentiate_scores(Index head, Range block) const {
     const Index tokens = plan_.tokens, stride = plan_.stride, step = plan_.block;
     float* weights = window_.scores;
     window_.score<false>(head, block);
     for (Index query = 0; query < block.size(); query += kLanes) {
       const Index first = block.begin + query, count = lanes_at(first, tokens).count;
-      Vec log_sums = splat(kInfinity);
-      for (Index i = 0; i < count; i++)
-        log_sums[i] = plan_.a.log_sums[window_.pixels[first + i] * plan_.a.heads + head];
-      for (Index at = query; at < tokens * step; at += step) store(weights + at, exp2(load(weights + at) - log_sums));
+      Vec lse = splat(kInfinity);
+      for (Index i = 0; i < count; i++) lse[i] = plan_.a.lse[window_.pixels[first + i] * plan_.a.heads + head];
+      for (Index at = query; at < tokens * step; at += step) store(weights + at, exp2(load(weights + at) - lse));
       const auto product = [&](Index i, Index c, auto) INLINED {
         return load(outs_ + (first + i) * stride + c) * load(grads_ + (first + i) * stride + c);
       };
-      store(agreement_ + query, -sum_channels(count, stride, product));
+      store(delta_ + query, -sum_channels(count, stride, product));
     }
     float* bias_sums = bias_floats_ ? bias_sums_ + head * bias_floats_ + block.begin : nullptr;
     const auto finish = [=, score_grads = score_grads_](Index key, Index query, Vec v) INLINED {
@@ -94,13 +93,13 @@ class WindowBackward {
       if (bias_sums) accumulate(bias_sums + key * padded(tokens) + query, v);
     };
     multiply(by_rows(window_.values, stride), tokens, window_.transposed(grads_, block), plan_.head_size,
-             From{agreement_, 0}, finish);
+             From{delta_, 0}, finish);
   }
 
   const WindowPlan& plan_;
   const WindowAttentionGradients& a_;
   Window window_;
-  float *grads_, *outs_, *query_sums_, *key_sums_, *value_sums_, *score_grads_, *agreement_;
+  float *grads_, *outs_, *query_sums_, *key_sums_, *value_sums_, *score_grads_, *delta_;
   Index bias_floats_;
   float* bias_sums_;
 };

@@ -1,11 +1,11 @@
 // Winograd's F(4x4, 3x3): a 4x4 tile of a 3x3 convolution from 36 products instead of 144 (Lavin and Gray, 2016).
-// With the three transforms below, tile = to_pixels(from_taps(filter) * from_pixels(6x6 inputs)), place by place.
+// With the three transforms below, tile = to_pixels(from_taps(filter) * from_pixels(6x6 inputs)), point by point.
 #pragma once
 #include "parallel.h"
 
 namespace stereosr::INSTRUCTION_SET::winograd {
 
-constexpr int kTile = 4, kSpan = 6, kPlaces = kSpan * kSpan;
+constexpr int kTile = 4, kSpan = 6, kPoints = kSpan * kSpan;
 
 // The points are 0, +-kNear, +-kFar and infinity. These round several times less than the textbook's 1 and 2.
 constexpr float kNear = 0.625f, kFar = 1.5f, kNear2 = kNear * kNear, kFar2 = kFar * kFar;

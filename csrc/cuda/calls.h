@@ -4,10 +4,10 @@
 
 namespace stereosr::cuda {
 
-// In the order of DTYPES in runtime/cuda.py.
+// In the order of DTYPES in native/cuda.py.
 enum class Dtype { float32, bfloat16, float16 };
 
-// A dense tensor, or null when it is absent. Maps start on a 16-byte boundary.
+// A packed tensor, or null when it is absent. Maps start on a 16-byte boundary.
 struct Array {
   void* data;
   Dtype dtype;
@@ -24,7 +24,7 @@ struct Stencil {
   int kernel_height, kernel_width, dilation;
 };
 
-struct Convolve {
+struct DepthwiseConv2d {
   Stencil shape;
   Array out, x;
   ViewArrays weight, bias;
@@ -36,7 +36,7 @@ struct Convolve {
 struct WeightGradients {
   Stencil shape;
   float* partial;
-  Array grad, x;
+  Array grad_out, x;
   int views, parts;
 };
 
@@ -47,8 +47,8 @@ struct AxisSums {
   float scale;
 };
 
-void convolve(const Convolve& a, void* stream);
-void weight_gradients(const WeightGradients& a, void* stream);
+void depthwise_conv2d(const DepthwiseConv2d& a, void* stream);
+void depthwise_conv2d_weight_gradients(const WeightGradients& a, void* stream);
 // out[:, i] = scale * the sum of x[:, i : i + length - count + 1]
 void window_sums(const AxisSums& a, void* stream);
 // out[:, i] = scale * the sum of the i-th of `count` consecutive parts of the axis

@@ -7,15 +7,16 @@ namespace stereosr::cuda {
 
 // A block reads 64 bytes of each pixel, which is what one access to device memory delivers.
 template <class T>
-constexpr int kConvolveSlice = 64 / sizeof(T);
+constexpr int kForwardSlice = 64 / sizeof(T);
 
 // One block for each tile and slice. The number of channels is even.
 template <class T, int K>
-__global__ void __launch_bounds__(kTileThreads, 4) convolve_tiles(const Convolve a, const Tiling tiling) {
-  constexpr int kSlice = kConvolveSlice<T>, kTaps = K * K;
+__global__ void __launch_bounds__(kTileThreads, 4)
+    depthwise_conv2d_tiled_kernel(const DepthwiseConv2d a, const Tiling tiling) {
+  constexpr int kSlice = kForwardSlice<T>, kTaps = K * K;
   __shared__ StagedTile<T, K, kSlice> staged;
   // The bias follows the taps. The spare pair spreads the transposing stores over the banks.
-  alignas(Pair) __shared__ float filter[kTaps + 1][kSlice + 2];
+  alignas(Float2) __shared__ float filter[kTaps + 1][kSlice + 2];
 
   const int64_t channels = a.shape.channels;
   unsigned block = blockIdx.x;
@@ -51,10 +52,10 @@ __global__ void __launch_bounds__(kTileThreads, 4) convolve_tiles(const Convolve
 #pragma unroll 1
   for (int group = 0; group + patch.channel < present; group += kGroup) {
     const auto tap = [&](int index) { return widen(read<2>(&filter[index][group + patch.channel])); };
-    Pair sums[kPatch][kPatch];
+    Float2 sums[kPatch][kPatch];
 #pragma unroll
     for (int i = 0; i < kPatch * kPatch; ++i) sums[i / kPatch][i % kPatch] = tap(kTaps);
-    staged.for_each_product(patch, group, [&](const Pair& input, int i, int j, int ky, int kx) {
+    staged.for_each_product(patch, group, [&](const Float2& input, int i, int j, int ky, int kx) {
       add_product(sums[i][j], input, tap(ky * K + kx));
     });
     patch.for_each_pixel(tile, static_cast<T*>(a.out.data) + first + group, [&](int i, int j, T* pixel, bool inside) {
@@ -67,7 +68,7 @@ __global__ void __launch_bounds__(kTileThreads, 4) convolve_tiles(const Convolve
 
 // Any filter and any number of channels: one thread for each output element.
 template <class T>
-__global__ void convolve_elements(const Convolve a) {
+__global__ void depthwise_conv2d_direct_kernel(const DepthwiseConv2d a) {
   const Stencil& s = a.shape;
   int64_t image = flat_thread();
   const int64_t channel = split_off(image, s.channels), x = split_off(image, s.width), y = split_off(image, s.height);

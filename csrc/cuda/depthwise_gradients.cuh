@@ -6,7 +6,7 @@ namespace stereosr::cuda {
 
 // Adds up all patches' values, and writes value i of channel c to out[c * stride + i].
 template <int N>
-__device__ __forceinline__ void sum_patches(const Pair (&values)[N], Pair (*exchange)[kTileThreads], float* out,
+__device__ __forceinline__ void sum_patches(const Float2 (&values)[N], Float2 (*exchange)[kTileThreads], float* out,
                                             int stride, int channels) {
   static_assert(N * kGroup <= kTileThreads);
 #pragma unroll
@@ -26,9 +26,10 @@ __device__ __forceinline__ void sum_patches(const Pair (&values)[N], Pair (*exch
 // One block for each view, part and group of channels. A part is every parts-th tile. The number of channels is even.
 template <class T, int K>
 __global__ void __launch_bounds__(kTileThreads, K < 7 ? 3 : 2)
-    weight_gradient_tiles(const WeightGradients a, const Tiling tiling, const unsigned tiles_per_view) {
+    depthwise_conv2d_bwd_weight_tiled_kernel(const WeightGradients a, const Tiling tiling,
+                                             const unsigned tiles_per_view) {
   __shared__ StagedTile<T, K, kGroup> staged;
-  __shared__ Pair exchange[K][kTileThreads];
+  __shared__ Float2 exchange[K][kTileThreads];
 
   const int64_t channels = a.shape.channels;
   unsigned slot = blockIdx.x;
@@ -36,27 +37,27 @@ __global__ void __launch_bounds__(kTileThreads, K < 7 ? 3 : 2)
   const int present = smaller<int64_t>(channels - first, kGroup);
   const unsigned view = slot / a.parts;
   const Patch patch;
-  const T* grad = static_cast<const T*>(a.grad.data) + first;
+  const T* grad_out = static_cast<const T*>(a.grad_out.data) + first;
 
-  Pair weight_sums[K][K] = {}, bias_sum[1] = {};
+  Float2 weight_sums[K][K] = {}, bias_sum[1] = {};
   for (unsigned index = slot % a.parts; index < tiles_per_view; index += a.parts) {
     const Tile tile(a.shape, tiling, view * tiles_per_view + index);
     staged.fetch(static_cast<const T*>(a.x.data), tile, first, channels);
     const bool active = patch.channel < present && tile.has_row(patch.row);
     Words<T, 2> stored[kPatch][kPatch] = {};  // widened after the wait, so that these loads overlap the tile's
-    patch.for_each_pixel(tile, grad, [&](int i, int j, const T* pixel, bool inside) {
+    patch.for_each_pixel(tile, grad_out, [&](int i, int j, const T* pixel, bool inside) {
       if (active & inside) stored[i][j] = read<2>(pixel);
     });
     staged.wait();
     if (active) {
-      Pair grads[kPatch][kPatch];
+      Float2 grads[kPatch][kPatch];
 #pragma unroll
       for (int n = 0; n < kPatch * kPatch; ++n) {
         const int i = n / kPatch, j = n % kPatch;
         grads[i][j] = widen(stored[i][j]);
         add_product(bias_sum[0], grads[i][j], {1.f, 1.f});
       }
-      staged.for_each_product(patch, 0, [&](const Pair& input, int i, int j, int ky, int kx) {
+      staged.for_each_product(patch, 0, [&](const Float2& input, int i, int j, int ky, int kx) {
         add_product(weight_sums[ky][kx], input, grads[i][j]);
       });
     }
@@ -73,7 +74,7 @@ __global__ void __launch_bounds__(kTileThreads, K < 7 ? 3 : 2)
 
 // Any filter and any number of channels: one thread for each view, part, tap and channel. A part is every parts-th row.
 template <class T>
-__global__ void weight_gradient_elements(const WeightGradients a) {
+__global__ void depthwise_conv2d_bwd_weight_direct_kernel(const WeightGradients a) {
   const Stencil& s = a.shape;
   const int64_t taps = s.kernel_height * s.kernel_width;
   int64_t slot = flat_thread();
@@ -83,7 +84,7 @@ __global__ void weight_gradient_elements(const WeightGradients a) {
   const int down = (tap / s.kernel_width - s.kernel_height / 2) * s.dilation;
   const int across = (tap % s.kernel_width - s.kernel_width / 2) * s.dilation;
   const int64_t shift = (down * s.width + across) * s.channels, rows_per_view = s.batch / a.views * s.height;
-  const T *grad = static_cast<const T*>(a.grad.data), *input = static_cast<const T*>(a.x.data);
+  const T *grad_out = static_cast<const T*>(a.grad_out.data), *input = static_cast<const T*>(a.x.data);
   const int view = static_cast<int>(slot) / a.parts, part = static_cast<int>(slot) % a.parts;
 
   float weight_sum = 0, bias_sum = 0;
@@ -93,7 +94,7 @@ __global__ void weight_gradient_elements(const WeightGradients a) {
     float weight_row = 0, bias_row = 0;
 #pragma unroll 4
     for (int64_t x = across < 0 ? -across : 0; x < smaller(s.width, s.width - across); ++x) {
-      const float gradient = static_cast<float>(grad[start + x * s.channels]);
+      const float gradient = static_cast<float>(grad_out[start + x * s.channels]);
       weight_row += gradient * static_cast<float>(input[start + x * s.channels + shift]);
       bias_row += gradient;
     }

@@ -71,34 +71,36 @@ int64_t tile_count(const Stencil& s) {
 
 }  // namespace
 
-void convolve(const Convolve& a, void* stream) {
+void depthwise_conv2d(const DepthwiseConv2d& a, void* stream) {
   const Stencil& s = a.shape;
   if (suits_tiles(s)) {
     return with_tiled_variant(s, a.x.dtype, [&](auto type, auto side) {
       using T = decltype(type);
-      const int64_t blocks = tile_count(s) * ceil_div<int64_t>(s.channels, kConvolveSlice<T>);
-      launch<convolve_tiles<T, decltype(side)::value>>(blocks, kTileThreads, stream, a, tiling(s));
+      const int64_t blocks = tile_count(s) * ceil_div<int64_t>(s.channels, kForwardSlice<T>);
+      launch<depthwise_conv2d_tiled_kernel<T, decltype(side)::value>>(blocks, kTileThreads, stream, a, tiling(s));
     });
   }
   const int64_t blocks = ceil_div<int64_t>(s.batch * s.height * s.width * s.channels, kElementThreads);
-  with_type(a.x.dtype,
-            [&](auto type) { launch<convolve_elements<decltype(type)>>(blocks, kElementThreads, stream, a); });
+  with_type(a.x.dtype, [&](auto type) {
+    launch<depthwise_conv2d_direct_kernel<decltype(type)>>(blocks, kElementThreads, stream, a);
+  });
 }
 
-void weight_gradients(const WeightGradients& a, void* stream) {
+void depthwise_conv2d_weight_gradients(const WeightGradients& a, void* stream) {
   const Stencil& s = a.shape;
   const int64_t slots = a.views * a.parts;
   if (suits_tiles(s)) {
     const int64_t blocks = slots * ceil_div<int64_t>(s.channels, kGroup);
     const unsigned tiles_per_view = tile_count(s) / a.views;
     return with_tiled_variant(s, a.x.dtype, [&](auto type, auto side) {
-      launch<weight_gradient_tiles<decltype(type), decltype(side)::value>>(blocks, kTileThreads, stream, a, tiling(s),
-                                                                           tiles_per_view);
+      launch<depthwise_conv2d_bwd_weight_tiled_kernel<decltype(type), decltype(side)::value>>(
+          blocks, kTileThreads, stream, a, tiling(s), tiles_per_view);
     });
   }
   const int64_t blocks = ceil_div<int64_t>(slots * s.kernel_height * s.kernel_width * s.channels, kElementThreads);
-  with_type(a.x.dtype,
-            [&](auto type) { launch<weight_gradient_elements<decltype(type)>>(blocks, kElementThreads, stream, a); });
+  with_type(a.x.dtype, [&](auto type) {
+    launch<depthwise_conv2d_bwd_weight_direct_kernel<decltype(type)>>(blocks, kElementThreads, stream, a);
+  });
 }
 
 void window_sums(const AxisSums& a, void* stream) {
@@ -109,7 +111,7 @@ void window_sums(const AxisSums& a, void* stream) {
     const int64_t lines = a.outer * a.inner / N;
     const int64_t run = std::clamp(ceil_div(a.count, ceil_div(kEnoughThreads, lines)), kShortestRun, kLongestRun);
     const int64_t runs = ceil_div(a.count, run), blocks = ceil_div<int64_t>(lines * runs, kSumThreads);
-    launch<sum_windows<decltype(type), N>>(blocks, kSumThreads, stream, a, run, runs);
+    launch<box_mean_window_sums_kernel<decltype(type), N>>(blocks, kSumThreads, stream, a, run, runs);
   });
 }
 
@@ -118,7 +120,8 @@ void part_sums(const AxisSums& a, void* stream) {
     constexpr int N = decltype(pack)::value;
     const int lanes = std::min<int64_t>(a.inner / N, N == 1 ? 32 : 8);
     const int64_t blocks = a.outer * a.count * ceil_div<int64_t>(a.inner / N, lanes);
-    launch<sum_parts<decltype(type), N>>(blocks, kSumThreads, stream, a, lanes, ceil_div(a.length, a.count));
+    launch<box_mean_part_sums_kernel<decltype(type), N>>(blocks, kSumThreads, stream, a, lanes,
+                                                         ceil_div(a.length, a.count));
   });
 }
 

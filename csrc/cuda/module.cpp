@@ -1,4 +1,4 @@
-// The Python module. runtime/cuda.py is its only caller.
+// The Python module. native/cuda.py is its only caller.
 #include <pybind11/pybind11.h>
 
 #include "call.h"
@@ -27,12 +27,12 @@ Stencil stencil(const Call& c) {
   return {c["batch"], c["channels"], c["height"], c["width"], c["kernel_height"], c["kernel_width"], c["dilation"]};
 }
 
-Convolve read_convolve(const Call& c) {
+DepthwiseConv2d read_depthwise_conv2d(const Call& c) {
   return {stencil(c), array(c, "out"), array(c, "x"), view_arrays(c, "weight"), view_arrays(c, "bias"), c["flipped"]};
 }
 
 WeightGradients read_weight_gradients(const Call& c) {
-  return {stencil(c), c["partial"], array(c, "grad"), array(c, "x"), c["views"], c["parts"]};
+  return {stencil(c), c["partial"], array(c, "grad_out"), array(c, "x"), c["views"], c["parts"]};
 }
 
 AxisSums read_axis_sums(const Call& c) {
@@ -51,8 +51,8 @@ void entry(const py::kwargs& keywords) {
 }  // namespace
 
 PYBIND11_MODULE(_cuda, module) {
-  module.def("convolve", entry<read_convolve, convolve>);
-  module.def("weight_gradients", entry<read_weight_gradients, weight_gradients>);
+  module.def("depthwise_conv2d", entry<read_depthwise_conv2d, depthwise_conv2d>);
+  module.def("depthwise_conv2d_weight_gradients", entry<read_weight_gradients, depthwise_conv2d_weight_gradients>);
   module.def("window_sums", entry<read_axis_sums, window_sums>);
   module.def("part_sums", entry<read_axis_sums, part_sums>);
 }

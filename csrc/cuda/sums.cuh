@@ -33,7 +33,7 @@ __device__ __forceinline__ Pack<float, N> sum_rows(const T* x, int64_t inner, in
 // A thread slides the window over one run of outputs. Starting each run afresh bounds the rounding drift.
 template <class T, int N>
 __global__ void __launch_bounds__(kSumThreads, 2)
-    sum_windows(const AxisSums a, const int64_t run, const int64_t runs) {
+    box_mean_window_sums_kernel(const AxisSums a, const int64_t run, const int64_t runs) {
   constexpr int kInFlight = 4;
   int64_t outer = flat_thread();
   const int64_t lane = split_off(outer, a.inner / N) * N, begin = split_off(outer, runs) * run;
@@ -65,7 +65,7 @@ __global__ void __launch_bounds__(kSumThreads, 2)
 // A block sums one part, for `lanes` packs of the inner axis. Its threads take the part's rows in turn.
 template <class T, int N>
 __global__ void __launch_bounds__(kSumThreads, 4)
-    sum_parts(const AxisSums a, const int lanes, const int64_t part_length) {
+    box_mean_part_sums_kernel(const AxisSums a, const int lanes, const int64_t part_length) {
   __shared__ Pack<float, N> exchange[kSumThreads];
   unsigned outer = blockIdx.x;
   const unsigned slices = ceil_div<int64_t>(a.inner / N, lanes);

@@ -5,7 +5,7 @@
 
 namespace stereosr::cuda {
 
-using Pair = Pack<float, 2>;
+using Float2 = Pack<float, 2>;
 
 constexpr int kPatch = 4;
 constexpr int kPatchesAcross = 4;
@@ -69,7 +69,7 @@ struct Patch {
   }
 };
 
-__device__ __forceinline__ void add_product(Pair& sum, const Pair& a, const Pair& b) {
+__device__ __forceinline__ void add_product(Float2& sum, const Float2& a, const Float2& b) {
   sum.lane[0] += a.lane[0] * b.lane[0];
   sum.lane[1] += a.lane[1] * b.lane[1];
 }
@@ -102,7 +102,7 @@ class alignas(kWidestAccess) StagedTile {
     const T* corner = values_ + index(patch.row, patch.column) + group + patch.channel;
 #pragma unroll
     for (int row = 0; row < kPatch + K - 1; ++row) {
-      Pair inputs[kPatch + K - 1];
+      Float2 inputs[kPatch + K - 1];
 #pragma unroll
       for (int j = 0; j < kPatch + K - 1; ++j) inputs[j] = widen(read<2>(corner + index(row, j)));
 #pragma unroll

@@ -2,7 +2,7 @@
 
 import torch
 
-from stereosr_kernels.runtime import backends, cuda
+from stereosr_kernels import describe_backend
 
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -38,23 +38,8 @@ def _present() -> list[torch.device]:
 
 def back_ends() -> dict[str, str]:
     """For each device, the back end that float32 work runs on, with the reason."""
-    descriptions = {str(device): _describe(device) for device in _present()}
+    descriptions = {str(device): describe_backend(device) for device in _present()}
     if default_device().type != "cuda":
         reason = "torch finds no NVIDIA GPU with a working driver" if torch.version.cuda else "this torch has no CUDA"
         descriptions["cuda"] = f"not used, because {reason}"
     return descriptions
-
-
-def _describe(device: torch.device) -> str:
-    if reason := backends.reason_for_reference(device, torch.float32):
-        return f"plain PyTorch, because {reason}"
-    if device.type == "cpu":
-        products = " with bfloat16 products" if backends.has_bfloat16_products() else ""
-        return (
-            f"native {backends.instruction_set()} kernels{products} (this processor runs "
-            f"{', '.join(backends.instruction_sets())}; fastest first), threads: {torch.get_num_threads()}"
-        )
-    name = torch.cuda.get_device_name(device)
-    if cuda.is_built():
-        return f"Triton and CUDA kernels on {name}"
-    return f"Triton kernels on {name}; the CUDA stencils were not built, because the install found no nvcc"

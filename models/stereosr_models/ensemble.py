@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from stereosr_kernels.runtime.precision import tf32
+from stereosr_kernels import tf32
 from stereosr_models import devices
 from stereosr_models.checkpoints import load
 from stereosr_models.files import PathLike

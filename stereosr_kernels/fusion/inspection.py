@@ -7,28 +7,36 @@ import torch
 from torch import Tensor, nn
 
 from stereosr_kernels.fusion.pattern import Pattern
+from stereosr_kernels.torch_internals import (
+    DROPOUT,
+    MODULE_ATTRIBUTES,
+    has_hooks,
+    named_children,
+    own_buffers,
+    own_parameters,
+)
 
-_MODULE_INTERNALS = frozenset(vars(nn.Module())) | {"_swap"}
+_MODULE_INTERNALS = MODULE_ATTRIBUTES | {"_swap"}
 
 
 def bypassed(module: nn.Module, delegates: Sequence[nn.Module]) -> list[nn.Module]:
     """The descendants whose own `forward` no longer runs once the module is swapped."""
     found = []
-    for child in module._modules.values():
+    for child in named_children(module).values():
         if child is not None and not (delegates and any(child is delegate for delegate in delegates)):
             found.append(child)
-            if child._modules:
+            if named_children(child):
                 found += bypassed(child, delegates)
     return found
 
 
 def hindrance(layer: nn.Module) -> str | None:
     """Why a layer cannot be bypassed. Users may change these at any time, so every call looks again."""
-    if layer._forward_hooks or layer._forward_pre_hooks or layer._backward_hooks or layer._backward_pre_hooks:
+    if has_hooks(layer):
         return "hooks on an inner layer"
     if "forward" in layer.__dict__:
         return "a patched forward"
-    if isinstance(layer, nn.modules.dropout._DropoutNd) and layer.p > 0:
+    if isinstance(layer, DROPOUT) and layer.p > 0:
         return "dropout"
     return None
 
@@ -51,8 +59,8 @@ def kind(module: nn.Module, pattern: Pattern) -> Hashable:
         if layer not in own:
             # Each layer has its own rate of stochastic depth, which its own code goes on applying.
             settings = {name: bool(value) if isinstance(value, float) else value for name, value in settings.items()}
-        shapes = [(name, None if p is None else tuple(p.shape)) for name, p in layer._parameters.items()]
-        return type(layer), _fingerprint([*settings.items(), *layer._buffers.items(), *shapes])
+        shapes = [(name, None if p is None else tuple(p.shape)) for name, p in own_parameters(layer).items()]
+        return type(layer), _fingerprint([*settings.items(), *own_buffers(layer).items(), *shapes])
 
     return tuple((path, describe(layer)) for path, layer in module.named_modules())
 

@@ -12,8 +12,9 @@ from stereosr_kernels.fusion.pattern import Inputs, Pattern
 from stereosr_kernels.fusion.patterns.structure import is_stock
 from stereosr_kernels.fusion.verification import laboratory, observe_layouts, private_randomness, randomised_copy
 from stereosr_kernels.nn.cross_view import stack_views
-from stereosr_kernels.runtime.layout import arrange
-from stereosr_kernels.runtime.tensors import halves
+from stereosr_kernels.nn.layout import arrange
+from stereosr_kernels.tensors import halves
+from stereosr_kernels.torch_internals import named_children, own_buffers, own_parameters, with_children
 
 _WIDE = 128
 
@@ -62,9 +63,7 @@ class Chain(Link):
     def sample(self, module: nn.Module) -> nn.Module:
         """One step of each kind runs all the code that lies between the blocks."""
         steps = {inspection.kind(step, self): step for step in module.children()}
-        shell = module.__new__(type(module))
-        vars(shell).update(vars(module), _modules={str(index): step for index, step in enumerate(steps.values())})
-        return shell
+        return with_children(module, {str(index): step for index, step in enumerate(steps.values())})
 
 
 class Upsampler(Chain):
@@ -113,7 +112,7 @@ def _blocks(module: nn.Module) -> list[nn.Module] | None:
     if (installed := swap.installed(module)) and not isinstance(installed.pattern, Link):
         keeps_layout = installed.layouts is not None and all(installed.layouts.from_channels_last or [False])
         return [module] if keeps_layout else None
-    if module._parameters or module._buffers or not (module._modules or type(module) is nn.Identity):
+    if own_parameters(module) or own_buffers(module) or not (named_children(module) or type(module) is nn.Identity):
         return None
     found = [_blocks(child) for child in module.children()]
     return None if any(blocks is None for blocks in found) else [block for blocks in found for block in blocks or ()]

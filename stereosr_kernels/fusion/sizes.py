@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from stereosr_kernels.runtime.tensors import pixel_count
+from stereosr_kernels.tensors import pixel_count
 
 BLOCK_ELEMENTS = 1 << 14
 """A call to a kernel costs as much as a few of torch's."""

@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import itertools
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,12 +9,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from stereosr_kernels.backends import reason_for_reference
 from stereosr_kernels.fusion.inspection import bypassed, hindrance
 from stereosr_kernels.fusion.layouts import Layouts, imitate
 from stereosr_kernels.fusion.pattern import Inputs, Pattern
-from stereosr_kernels.runtime.backends import reason_for_reference
 from stereosr_kernels.runtime.checks import autocasting
-from stereosr_kernels.runtime.routing import is_exporting
+from stereosr_kernels.runtime.routing import is_traced
+from stereosr_kernels.torch_internals import is_exporting
+from stereosr_kernels.utils import first_parameter
 
 _MOST_FORMS = 64
 
@@ -33,7 +34,7 @@ class Swap:
     """Forms of input that did not pay. Deciding again would cost a small block a twentieth of its time."""
 
     def is_known_not_to_pay(self, x: Any) -> bool:
-        return not _is_traced() and type(x) is Tensor and _form(x) in self.unprofitable
+        return not is_traced() and type(x) is Tensor and _form(x) in self.unprofitable
 
     def positional(self, args: Inputs, kwargs: dict[str, Any]) -> Inputs | None:
         """The call's arguments in order, if they are exactly the checked ones."""
@@ -50,7 +51,7 @@ class Swap:
         exporting = is_exporting() or torch.jit.is_tracing()
         if not exporting and reason_for_reference(x.device, x.dtype):
             return False
-        if not (_is_traced() or self.pattern.pays(module, *inputs)):
+        if not (is_traced() or self.pattern.pays(module, *inputs)):
             if len(self.unprofitable) < _MOST_FORMS:
                 self.unprofitable.add(_form(x))
             return False
@@ -59,12 +60,8 @@ class Swap:
             return False
         if self.layouts is not None and self.layouts.after(x) is None:
             return False
-        return autocasting(x) or all(p.dtype == x.dtype for p in itertools.islice(module.parameters(), 1))
-
-
-def _is_traced() -> bool:
-    """A trace has to hold for every size."""
-    return torch.compiler.is_compiling() or torch.jit.is_tracing()
+        parameter = first_parameter(module)
+        return parameter is None or parameter.dtype == x.dtype or autocasting(x)
 
 
 def _form(x: Tensor) -> Hashable:

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from stereosr_kernels.fusion.layouts import Layouts, as_tuple, is_channels_last
 from stereosr_kernels.fusion.pattern import Inputs, Pattern
-from stereosr_kernels.runtime.layout import arrange
+from stereosr_kernels.nn.layout import arrange
 
 TOLERANCE = 1e-6
 """Of each tensor's norm. It allows a block that rounds to float32 inside, and is far below tanh-GELU's departure."""

@@ -11,12 +11,12 @@ from torch import Tensor, nn
 
 from stereosr_kernels import ops
 from stereosr_kernels.nn import layers
-from stereosr_kernels.nn.dense import add_branch, branch_layers
+from stereosr_kernels.nn.conv import add_branch, branch_layers
+from stereosr_kernels.nn.layout import separate_views
 from stereosr_kernels.nn.norm import LayerNorm2d
 from stereosr_kernels.runtime.checks import check_map, compute_dtype
-from stereosr_kernels.runtime.layout import separate_views
 from stereosr_kernels.runtime.routing import is_eager, needs_plain_torch
-from stereosr_kernels.runtime.tensors import halves
+from stereosr_kernels.tensors import halves
 
 
 def stack_views(left: Tensor, right: Tensor) -> Tensor:
@@ -50,12 +50,12 @@ def _add_attention(m: Any, views: Tensor, queries: Tensor) -> Tensor:
 
 
 def scam(m: Any, views: Tensor) -> Tensor:
-    return _add_attention(m, views, layers.project(views, (m.l_proj1, m.r_proj1), norm=(m.norm_l, m.norm_r)))
+    return _add_attention(m, views, layers.pointwise_conv2d(views, (m.l_proj1, m.r_proj1), norm=(m.norm_l, m.norm_r)))
 
 
 def rcam(m: Any, views: Tensor, textbook: bool = False) -> Tensor:
-    normalised = layers.normalise(views, (m.norm_l, m.norm_r), compute_dtype(views, m.beta))
-    queries = layers.project(add_branch(m.rb.body, normalised), (m.l_proj1, m.r_proj1))
+    normalised = layers.layer_norm2d(views, (m.norm_l, m.norm_r), compute_dtype(views, m.beta))
+    queries = layers.pointwise_conv2d(add_branch(m.rb.body, normalised), (m.l_proj1, m.r_proj1))
     # In place, the views need no joining. But the TorchScript exporter loses a change to a slice.
     subtract = torch.sub if needs_plain_torch() else Tensor.sub_
     axes = zip(halves(queries), (3 if textbook else 1, 3), strict=True)

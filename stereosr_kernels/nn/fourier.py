@@ -8,11 +8,12 @@ from torch import Tensor, nn
 
 from stereosr_kernels import ops
 from stereosr_kernels.nn import layers
-from stereosr_kernels.nn.dense import add_branch, branch_layers
+from stereosr_kernels.nn.conv import add_branch, branch_layers
+from stereosr_kernels.nn.layout import arrange
 from stereosr_kernels.runtime.checks import compute_dtype
-from stereosr_kernels.runtime.layout import arrange
-from stereosr_kernels.runtime.routing import is_exporting
-from stereosr_kernels.runtime.tensors import accumulation_dtype
+from stereosr_kernels.tensors import accumulation_dtype
+from stereosr_kernels.torch_internals import is_exporting
+from stereosr_kernels.utils import without_autocast
 
 SLOPE = 0.2
 
@@ -28,7 +29,7 @@ def fourier_block(block: Any, x: Tensor, residual: Tensor | None = None) -> Tens
 
 
 def _filter_spectrum(branch: Any, x: Tensor) -> Tensor:
-    narrow = F.leaky_relu_(layers.project(x, branch.conv1[0]), SLOPE)
+    narrow = F.leaky_relu_(layers.pointwise_conv2d(x, branch.conv1[0]), SLOPE)
     if x.shape[0] == 0:  # FFT libraries refuse an empty batch.
         return narrow
     wide = accumulation_dtype(narrow.dtype)
@@ -38,7 +39,7 @@ def _filter_spectrum(branch: Any, x: Tensor) -> Tensor:
     spectrum = _rfft2(arrange(narrow, channels_last=False).to(wide))
     parts = spectrum.permute(0, 2, 3, 1, 4).flatten(3).permute(0, 3, 1, 2)
     # The spectrum's mean term grows with the image, past float16's range.
-    with layers.without_autocast(x):
+    with without_autocast(x):
         mixed = F.leaky_relu_(ops.pointwise_conv2d(parts, weight.reshape(2 * count, 2 * count, 1, 1)), SLOPE)
     spectrum = mixed.permute(0, 2, 3, 1).contiguous().unflatten(3, (count, 2)).permute(0, 3, 1, 2, 4)
     return (narrow + _inverse_rfft2(spectrum, x.shape[3])).to(narrow.dtype)
@@ -53,13 +54,17 @@ def _rfft2(x: Tensor) -> Tensor:
 
 
 def _inverse_rfft2(parts: Tensor, width: int) -> Tensor:
+    """`irfft2` as a CPU computes it. The filtered spectrum is not Hermitian, for which cuFFT's result is undefined."""
+    column = torch.arange(parts.shape[3], device=parts.device)
+    has_mirror_image = (column > 0) & (2 * column < width)
     if not is_exporting():
-        return torch.fft.irfft2(torch.view_as_complex(parts), s=(parts.shape[2], width), norm="ortho")
-    real, imaginary = parts.unbind(4)
+        rows = torch.view_as_real(torch.fft.ifft(torch.view_as_complex(parts), dim=2, norm="ortho"))
+        # A column that is its own mirror image must be real.
+        rows = rows * torch.stack([torch.ones_like(has_mirror_image), has_mirror_image], 1)
+        return torch.fft.irfft(torch.view_as_complex(rows), width, dim=3, norm="ortho")
     # A column counts twice if it stands for its mirror image too.
-    column = torch.arange(real.shape[3], device=real.device)
-    copies = 1 + ((column > 0) & (2 * column < width)).to(real.dtype)
-    real, imaginary = (F.pad(part * copies, (0, width - part.shape[3])) for part in (real, imaginary))
+    copies = 1 + has_mirror_image.to(parts.dtype)
+    real, imaginary = (F.pad(part * copies, (0, width - part.shape[3])) for part in parts.unbind(4))
     return torch.fft.ifft2(torch.complex(real, imaginary), norm="ortho").real
 
 

@@ -11,6 +11,7 @@ from stereosr_kernels.nn.large_kernel import LargeKernelAttention, large_kernel_
 from stereosr_kernels.nn.norm import LayerNorm2d
 from stereosr_kernels.nn.pooling import BoxMean
 from stereosr_kernels.runtime.checks import check_choice
+from stereosr_kernels.torch_internals import named_children
 
 MIXINGS = ("pool", "lka", "both")
 FEED_FORWARDS = ("simple", "irffn")
@@ -18,12 +19,12 @@ FEED_FORWARDS = ("simple", "irffn")
 
 def channel_attention(block: nn.Module) -> Any:
     """A block's pooling layer and the 1x1 convolution after it, or None."""
-    return block._modules.get("sca", block._modules.get("sca2"))
+    return named_children(block).get("sca", named_children(block).get("sca2"))
 
 
 def _gains(block: Any, gated: Tensor, pool: Callable[[Tensor], Tensor] | None) -> dict[str, Tensor]:
-    gains = {} if pool is None else {"pooled_gain": layers.project(pool(gated), channel_attention(block)[1])}
-    if "sca1" in block._modules:
+    gains = {} if pool is None else {"pooled_gain": layers.pointwise_conv2d(pool(gated), channel_attention(block)[1])}
+    if "sca1" in named_children(block):
         gains["gain"], projection = large_kernel_context(block.sca1, gated)
         gains["gain_weight"], gains["gain_bias"] = layers.parameters(projection)
     return gains
@@ -33,14 +34,14 @@ def gated_block(block: Any, x: Tensor, pool: Callable[[Tensor], Tensor] | None) 
     """The block whose layers `block` holds under their released names. `pool` gives the box means."""
     x = layers.channels_last(x)
     gated = layers.norm_gate(x, block.norm1, block.conv1, block.conv2, "simple")
-    x = layers.project(gated, block.conv3, scale=block.beta, residual=x, **_gains(block, gated, pool))
+    x = layers.pointwise_conv2d(gated, block.conv3, scale=block.beta, residual=x, **_gains(block, gated, pool))
     del gated
 
-    if "conv6" in block._modules:
+    if "conv6" in named_children(block):
         gated, projection = layers.norm_gate(x, block.norm2, block.conv4, block.conv5, "gelu"), block.conv6
     else:
         gated, projection = layers.norm_gate(x, block.norm2, block.conv4, None, "simple"), block.conv5
-    return layers.project(gated, projection, scale=block.gamma, residual=x)
+    return layers.pointwise_conv2d(gated, projection, scale=block.gamma, residual=x)
 
 
 class GatedBlock(nn.Module):

@@ -1,18 +1,19 @@
 from torch import Tensor, nn
 
+from stereosr_kernels import ops
 from stereosr_kernels.nn import layers
 
 
 def large_kernel_context(attention: nn.Module, x: Tensor) -> tuple[Tensor, nn.Module]:
     """The filtered map, and the 1x1 convolution that makes a gain of it. The module's children are the three layers."""
     local, dilated, projection = attention.children()
-    return layers.filter_channels(layers.filter_channels(x, local), dilated), projection
+    return layers.depthwise_conv2d(layers.depthwise_conv2d(x, local), dilated), projection
 
 
 def large_kernel_attention(attention: nn.Module, x: Tensor) -> Tensor:
-    x = layers.channels_last(x)
-    gain = layers.project(*large_kernel_context(attention, x))
-    return gain * x if gain.requires_grad or gain.dtype != x.dtype else gain.mul_(x)
+    local, dilated, projection = attention.children()
+    weights = *layers.parameters(local), *layers.parameters(dilated), *layers.parameters(projection)
+    return ops.large_kernel_attention(x, *weights, dilation=dilated.dilation[0])
 
 
 class LargeKernelAttention(nn.Module):

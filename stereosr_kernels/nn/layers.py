@@ -1,15 +1,14 @@
 """Runs ops with the parameters that ordinary torch layers hold. Those layers' own `forward` is never called."""
 
-import contextlib
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from stereosr_kernels import ops
+from stereosr_kernels.nn.layout import arrange
 from stereosr_kernels.ops.norm import NO_NORM
-from stereosr_kernels.runtime.checks import autocasting, check_map
-from stereosr_kernels.runtime.layout import arrange
+from stereosr_kernels.runtime.checks import check_map
 
 Layer = Any
 """A module with `weight` and `bias`, or a (left, right) pair of them."""
@@ -17,15 +16,6 @@ Layer = Any
 
 def depthwise_layer(channels: int, size: int, dilation: int = 1) -> nn.Conv2d:
     return nn.Conv2d(channels, channels, size, padding=dilation * (size // 2), dilation=dilation, groups=channels)
-
-
-def unused(module: nn.Module) -> nn.Module:
-    """Tensors that released checkpoints hold but nothing reads. Frozen, they cannot stall distributed training."""
-    return module.requires_grad_(False)
-
-
-def without_autocast(x: Tensor) -> contextlib.AbstractContextManager[Any]:
-    return torch.autocast(x.device.type, enabled=False) if autocasting(x) else contextlib.nullcontext()
 
 
 def channels_last(x: Tensor) -> Tensor:
@@ -48,15 +38,15 @@ def as_norm(layer: Layer | None) -> ops.Norm:
     return ops.Norm(*parameters(layer), (layer[0] if isinstance(layer, tuple) else layer).eps)
 
 
-def normalise(x: Tensor, layer: Layer, dtype: torch.dtype | None = None) -> Tensor:
+def layer_norm2d(x: Tensor, layer: Layer, dtype: torch.dtype | None = None) -> Tensor:
     return ops.layer_norm2d(x, *parameters(layer), as_norm(layer).eps, dtype=dtype)
 
 
-def project(x: Tensor, layer: Layer, norm: Layer | None = None, **options: Any) -> Tensor:
+def pointwise_conv2d(x: Tensor, layer: Layer, norm: Layer | None = None, **options: Any) -> Tensor:
     return ops.pointwise_conv2d(x, *parameters(layer), norm=as_norm(norm), **options)
 
 
-def filter_channels(x: Tensor, layer: Layer) -> Tensor:
+def depthwise_conv2d(x: Tensor, layer: Layer) -> Tensor:
     return ops.depthwise_conv2d(x, layer.weight, layer.bias, layer.dilation[0])
 
 

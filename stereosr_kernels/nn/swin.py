@@ -9,6 +9,7 @@ from stereosr_kernels import ops
 from stereosr_kernels.nn import layers
 from stereosr_kernels.ops.window import reference
 from stereosr_kernels.ops.window.arguments import MASKED
+from stereosr_kernels.torch_internals import DerivedStateModule
 
 
 class Windows(NamedTuple):
@@ -37,9 +38,9 @@ def swinfsr_windows(window: tuple[int, int], shifted: bool, textbook: bool) -> W
 
 def attend(x: Tensor, attention: Any, windows: Windows, norm: Any = None, residual: Tensor | None = None) -> Tensor:
     """`residual + proj(window_attention(qkv(norm(x))))`, with the parameters that `attention` holds."""
-    qkv = layers.project(x, attention.qkv, norm)
+    qkv = layers.pointwise_conv2d(x, attention.qkv, norm)
     attended = ops.window_attention(qkv, attention.relative_position_bias_table, **windows._asdict())
-    return layers.project(attended, attention.proj, residual=residual)
+    return layers.pointwise_conv2d(attended, attention.proj, residual=residual)
 
 
 def feed_forward(x: Tensor, first: Any, second: Any, norm: Any = None, residual: Tensor | None = None) -> Tensor:
@@ -55,7 +56,7 @@ def _linear(inputs: int, outputs: int) -> nn.Linear:
     return layer
 
 
-class WindowAttention(nn.Module):
+class WindowAttention(DerivedStateModule):
     """Self-attention within windows, between its two projections. H and W must be multiples of the window.
 
     Its state dict has Swin's `relative_position_index`, though the kernels need none.
@@ -84,24 +85,18 @@ class WindowAttention(nn.Module):
         rows, columns = self.windows.window
         return reference.table_index(rows, columns, self.windows.stride(), device)
 
-    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
-        super()._save_to_state_dict(destination, prefix, keep_vars)
-        destination[prefix + "relative_position_index"] = self._index(self.relative_position_bias_table.device)
+    def derived_state(self) -> dict[str, Tensor]:
+        return {"relative_position_index": self._index(self.relative_position_bias_table.device)}
 
-    def _load_from_state_dict(self, state_dict: Any, prefix: str, *rest: Any) -> None:
+    def take_derived_state(self, state_dict: dict[str, Any], prefix: str) -> list[str]:
         index = state_dict.pop(prefix + "relative_position_index", None)
         # A checkpoint that was cast to half precision as a whole holds a rounded index.
-        if (
-            index is not None
-            and not index.is_meta
-            and not torch.equal(index, self._index(index.device).to(index.dtype))
-        ):
-            *_, errors = rest
-            errors.append(f"{prefix}relative_position_index belongs to another window or bias index")
-        super()._load_from_state_dict(state_dict, prefix, *rest)
+        if index is None or index.is_meta or torch.equal(index, self._index(index.device).to(index.dtype)):
+            return []
+        return [f"{prefix}relative_position_index belongs to another window or bias index"]
 
 
-class SwinLayer(nn.Module):
+class SwinLayer(DerivedStateModule):
     """`x += attention(norm1(x))`, then `x += mlp(norm2(x))`. H and W must be multiples of the window.
 
     By default it rolls and indexes its bias as the released SwinFSR does; `textbook` follows Swin itself.
@@ -143,14 +138,14 @@ class SwinLayer(nn.Module):
         kept = torch.rand(x.shape[0], 1, 1, 1, device=x.device) >= self.stochastic_depth
         return torch.addcmul(x, branch, kept.to(x.dtype), value=1 / (1 - self.stochastic_depth))
 
-    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
-        super()._save_to_state_dict(destination, prefix, keep_vars)
+    def derived_state(self) -> dict[str, Tensor]:
         (rows, columns), shift, like = self.attn.windows.window, self.attn.windows.mask_shift, self.norm1.weight
-        if shift and any(shift):
-            size = -(-self.mask_size[0] // rows) * rows, -(-self.mask_size[1] // columns) * columns
-            apart = reference.apart(size, (rows, columns), shift, like.device)
-            destination[prefix + "attn_mask"] = torch.where(apart, MASKED, 0).to(like.dtype)
+        if not (shift and any(shift)):
+            return {}
+        size = -(-self.mask_size[0] // rows) * rows, -(-self.mask_size[1] // columns) * columns
+        apart = reference.apart(size, (rows, columns), shift, like.device)
+        return {"attn_mask": torch.where(apart, MASKED, 0).to(like.dtype)}
 
-    def _load_from_state_dict(self, state_dict: Any, prefix: str, *rest: Any) -> None:
+    def take_derived_state(self, state_dict: dict[str, Any], prefix: str) -> list[str]:
         state_dict.pop(prefix + "attn_mask", None)
-        super()._load_from_state_dict(state_dict, prefix, *rest)
+        return []

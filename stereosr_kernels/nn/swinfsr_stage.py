@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from stereosr_kernels.nn import layers
 from stereosr_kernels.nn.fourier import FourierBlock
+from stereosr_kernels.utils import unused
 
 
 class SwinFSRStage(nn.Module):
@@ -13,7 +14,7 @@ class SwinFSRStage(nn.Module):
     def __init__(self, channels: int, swin_layers: Iterable[nn.Module], cross_view: nn.Module | None) -> None:
         super().__init__()
         self.conv = nn.Conv2d(channels, channels, 1)
-        self.patch_embed = layers.unused(nn.ModuleDict({"norm": nn.LayerNorm(channels)}))
+        self.patch_embed = unused(nn.ModuleDict({"norm": nn.LayerNorm(channels)}))
         self.norm = nn.LayerNorm(channels)
         group = nn.ModuleDict({"blocks": nn.Sequential(*swin_layers)})
         self.blk = nn.ModuleDict({"residual_group": group, "conv": FourierBlock(channels)})
@@ -23,4 +24,4 @@ class SwinFSRStage(nn.Module):
         # Under autocast a stage ends in half precision, but its residual stream has the precision of its weights.
         views = views.to(torch.promote_types(views.dtype, self.norm.weight.dtype))
         views = self.blk["conv"](self.get_submodule("blk.residual_group.blocks")(views), views)
-        return self.fusion(layers.project(views, self.conv, self.norm))
+        return self.fusion(layers.pointwise_conv2d(views, self.conv, self.norm))

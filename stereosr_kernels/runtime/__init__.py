@@ -1,1 +1,1 @@
-"""What every op stands on: back-end choice, tensor layout, registration with torch and native launches."""
+"""Turns an op's definition into a torch operator: argument checks, registration, autograd and the GPU self-check."""

@@ -10,7 +10,7 @@ from typing import Any, Protocol, Self, TypeVar
 import torch
 from torch import Tensor
 
-from stereosr_kernels.runtime.tensors import dense
+from stereosr_kernels.native.memory import pack
 
 Gradients = dict[str, Tensor]
 """By field name. A per-view field's gradients are stacked in one tensor, left first, in any shape of the right size."""
@@ -71,7 +71,7 @@ def convert(arguments: A, maps: Callable[[Tensor], Tensor], parameters: Callable
 
 def packed(arguments: A) -> A:
     """The arguments in the layout that kernels read."""
-    return convert(arguments, dense, Tensor.contiguous)
+    return convert(arguments, pack, Tensor.contiguous)
 
 
 def cast(arguments: A, dtype: torch.dtype) -> A:

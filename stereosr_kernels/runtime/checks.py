@@ -5,7 +5,7 @@ from collections.abc import Collection
 import torch
 from torch import Tensor
 
-from stereosr_kernels.runtime.tensors import PerView
+from stereosr_kernels.tensors import PerView
 
 FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 

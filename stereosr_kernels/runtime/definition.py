@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import Generic
+from typing import Any, Generic
 
 import torch
 from torch import Tensor
 
+from stereosr_kernels.backends import kernels, on_gpu
+from stereosr_kernels.native.memory import is_packed, pack
 from stereosr_kernels.runtime.arguments import A, Gradients, cast, convert, is_map, packed, tensors_in
-from stereosr_kernels.runtime.backends import on_gpu
-from stereosr_kernels.runtime.tensors import dense, is_dense
+from stereosr_kernels.torch_internals import autograd_inside_operator
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,8 @@ class Definition(Generic[A]):
     """How many of the last outputs the backward pass needs."""
     for_probe: Callable[[A], tuple[A, tuple[int, int]]] | None = None
     """For an op that takes only some sizes: the arguments with the self-check's run-time options, and its map size."""
+    stores_scores: bool = False
+    """Whether a trace of the reference would need memory that grows faster than the pixel count."""
 
     def kept(self, outputs: list[Tensor]) -> list[Tensor]:
         return outputs[len(outputs) - self.kept_outputs :]
@@ -40,7 +43,7 @@ class Definition(Generic[A]):
     def run_backward(self, arguments: A, grad: Tensor, outputs: list[Tensor], wanted: Collection[str]) -> Gradients:
         if _needs_widening(arguments) or (grad.dtype == torch.float16 and not on_gpu(grad)):
             arguments, grad, outputs = cast(arguments, torch.float32), grad.float(), [x.float() for x in outputs]
-        return self.backward(_for_kernels(arguments), dense(grad), outputs, wanted)
+        return self.backward(_for_kernels(arguments), pack(grad), outputs, wanted)
 
     def reference_gradients(self, arguments: A, grad: Tensor, wanted: Collection[str]) -> Gradients:
         """The gradients by autograd through the reference. They can be differentiated again."""
@@ -57,10 +60,14 @@ class Definition(Generic[A]):
 
     def detached_reference_gradients(self, arguments: A, grad: Tensor, wanted: Collection[str]) -> Gradients:
         """`reference_gradients` from inside an operator, where the dispatcher has switched autograd off."""
-        autograd = torch._C.DispatchKey.AutogradFunctionality
-        with torch.inference_mode(False), torch._C._SetExcludeDispatchKeyGuard(autograd, False), torch.enable_grad():
+        with autograd_inside_operator():
             gradients = self.reference_gradients(convert(arguments, _leaf, _leaf), grad, wanted)
             return {name: gradient.detach() for name, gradient in gradients.items()}
+
+
+def backend_forward(package: str, name: str) -> Callable[[Any, list[Tensor]], None]:
+    """The forward pass of an op that is one primitive, `name(out, arguments)`, of each back end."""
+    return lambda arguments, outputs: getattr(kernels(package, arguments.x), name)(*outputs, arguments)
 
 
 def _leaf(tensor: Tensor) -> Tensor:
@@ -77,7 +84,7 @@ def _needs_widening(arguments: A) -> bool:
 
 def _for_kernels(arguments: A) -> A:
     """The CPU kernels take their parameters in float32."""
-    return packed(arguments) if on_gpu(arguments.x) else convert(arguments, dense, lambda x: x.float().contiguous())
+    return packed(arguments) if on_gpu(arguments.x) else convert(arguments, pack, lambda x: x.float().contiguous())
 
 
 def is_ready_for_cpu(arguments: A) -> bool:
@@ -85,7 +92,7 @@ def is_ready_for_cpu(arguments: A) -> bool:
     if on_gpu(arguments.x) or arguments.x.shape[0] == 0 or _needs_widening(arguments):
         return False
     return all(
-        is_dense(x) if is_map(name, value) else x.dtype == torch.float32 and x.is_contiguous()
+        is_packed(x) if is_map(name, value) else x.dtype == torch.float32 and x.is_contiguous()
         for name, value in zip(arguments._fields, arguments, strict=True)
         for x in tensors_in(value)
     )

@@ -1,21 +1,21 @@
 """Registers an op with torch as two opaque operators, `stereosr::NAME` and `stereosr::NAME_backward`."""
 
-import functools
-import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from typing import Any, Generic, get_type_hints
 
 import torch
 from torch import Tensor
 
+from stereosr_kernels.backends import on_gpu, reason_for_reference
+from stereosr_kernels.native.memory import pack
 from stereosr_kernels.runtime import self_check
 from stereosr_kernels.runtime.arguments import A, Gradients, tensors_in
-from stereosr_kernels.runtime.backends import on_gpu, reason_for_reference
 from stereosr_kernels.runtime.checks import check_map
 from stereosr_kernels.runtime.definition import Definition, gradient_layout, is_ready_for_cpu
 from stereosr_kernels.runtime.recording import DirectCall, save_call, saved_call
 from stereosr_kernels.runtime.routing import is_observed, needs_plain_torch, plain_signature
-from stereosr_kernels.runtime.tensors import PerView, dense, halves
+from stereosr_kernels.tensors import PerView, halves
+from stereosr_kernels.torch_internals import untraced
 
 _LIBRARY = torch.library.Library("stereosr", "DEF")
 _SCHEMA_TYPES: dict[Any, str] = {
@@ -37,7 +37,7 @@ class Operator(Generic[A]):
     def __init__(self, definition: Definition[A]) -> None:
         self.definition = definition
         self._ready: set[Hashable] = set()
-        self._run_directly = _untraced(self._direct)
+        self._run_directly = untraced(self._direct)
         name = definition.name
         hints = get_type_hints(definition.arguments)
         fields = ", ".join(f"{_SCHEMA_TYPES[kind]} {field}" for field, kind in hints.items())
@@ -47,12 +47,22 @@ class Operator(Generic[A]):
         torch.library.register_autograd(self.forward_op, self._differentiate, setup_context=self._save, lib=_LIBRARY)
 
     def __call__(self, arguments: A) -> Tensor:
-        if reason_for_reference(arguments.x.device, arguments.dtype) or needs_plain_torch():
+        if needs_plain_torch() or (
+            reason_for_reference(arguments.x.device, arguments.dtype) and not self._hides_reference(arguments)
+        ):
             arguments.check()
             return self.definition.reference(arguments)
         if is_observed() or (signature := plain_signature(arguments)) is None:
             return self.forward_op(*arguments)[0]
         return self._run_directly(arguments, signature)
+
+    def _hides_reference(self, arguments: A) -> bool:
+        """Compiled inference calls such a reference inside the operator, where it can work in chunks."""
+        return (
+            self.definition.stores_scores
+            and torch.compiler.is_compiling()
+            and not (torch.is_grad_enabled() and any(x.requires_grad for value in arguments for x in tensors_in(value)))
+        )
 
     def _direct(self, arguments: A, signature: Hashable) -> Tensor:
         """Skips the dispatcher, and checks that a like call has passed: with cold caches both rival a small kernel."""
@@ -84,9 +94,12 @@ class Operator(Generic[A]):
         arguments = self._checked(values)
         if arguments.x.shape[0] == 0:
             return arguments.new_outputs()
-        if on_gpu(arguments.x) and not self_check.trusted(self.definition, arguments, backward=False):
+        if reason_for_reference(arguments.x.device, arguments.dtype) or (
+            on_gpu(arguments.x) and not self_check.trusted(self.definition, arguments, backward=False)
+        ):
             result, *statistics = arguments.new_outputs()
-            return [result.copy_(self.definition.reference(arguments)), *(tensor.zero_() for tensor in statistics)]
+            with torch.no_grad():
+                return [result.copy_(self.definition.reference(arguments)), *(x.zero_() for x in statistics)]
         return self.definition.run_forward(arguments)
 
     def _fake_backward(self, grad: Tensor, outputs: list[Tensor], wanted: str, *values: Any) -> list[Tensor]:
@@ -103,7 +116,9 @@ class Operator(Generic[A]):
         del expected
         if arguments.x.shape[0] == 0:
             return [tensor.zero_() for tensor in self._fake_backward(grad, outputs, wanted, *values)]
-        if on_gpu(grad) and not self_check.trusted(self.definition, arguments, backward=True):
+        if reason_for_reference(grad.device, arguments.dtype) or (
+            on_gpu(grad) and not self_check.trusted(self.definition, arguments, backward=True)
+        ):
             gradients = self.definition.detached_reference_gradients(arguments, grad, names)
         else:
             gradients = self.definition.run_backward(arguments, grad, outputs, names)
@@ -130,7 +145,7 @@ class Operator(Generic[A]):
             if torch.is_grad_enabled():
                 found = self.definition.reference_gradients(arguments, grad, wanted)
             elif ready:
-                found = self.definition.backward(arguments, dense(grad), outputs, wanted)
+                found = self.definition.backward(arguments, pack(grad), outputs, wanted)
                 found = {name: _conform(found[name], *gradient_layout(arguments, name)) for name in wanted}
             else:
                 found = dict(zip(wanted, self.backward_op(grad, outputs, " ".join(wanted), *arguments), strict=True))
@@ -141,15 +156,9 @@ class Operator(Generic[A]):
         )
 
 
-def _untraced(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Dynamo must not trace into the kernels' Python, but importing it only to say so would take seconds."""
-    disabled = torch._disable_dynamo(functools.partial(function))
-    return lambda *values: disabled(*values) if "torch._dynamo" in sys.modules else function(*values)
-
-
 def _define(name: str, fields: str, real: Any, fake: Any) -> Any:
     _LIBRARY.define(f"{name}({fields}) -> Tensor[]", tags=(torch.Tag.pt2_compliant_tag,))
-    _LIBRARY.impl(name, _untraced(real), "CompositeExplicitAutograd")
+    _LIBRARY.impl(name, untraced(real), "CompositeExplicitAutograd")
     torch.library.register_fake(f"stereosr::{name}", fake, lib=_LIBRARY)
     return getattr(torch.ops.stereosr, name).default
 

@@ -33,14 +33,14 @@ def compare(definition: Definition[A], arguments: A, backward: bool, allow_tf32:
         fields = zip(arguments._fields, arguments, strict=True)
         small = type(arguments)(*[_draw(name, value, arguments.x, size, generator) for name, value in fields])
         exact = cast(small, torch.float64)
-        on_card = convert(small, lambda x: x.to(device), lambda x: x.to(device))
-        outputs = definition.run_forward(on_card)
+        on_device = convert(small, lambda x: x.to(device), lambda x: x.to(device))
+        outputs = definition.run_forward(on_device)
         if not backward:
             _require_close("the result", outputs[0], definition.reference(exact), tolerance)
             return
         grad = torch.randn(outputs[0].shape, generator=generator, device="cpu").to(outputs[0].dtype)
         wanted = [name for name in small._fields if name != "residual" and tensors_in(getattr(small, name))]
-        found = definition.run_backward(on_card, grad.to(device), definition.kept(outputs), wanted)
+        found = definition.run_backward(on_device, grad.to(device), definition.kept(outputs), wanted)
         for name, gradient in definition.detached_reference_gradients(exact, grad, wanted).items():
             _require_close(f"the gradient of {name}", found[name].reshape(gradient.shape), gradient, tolerance)
 

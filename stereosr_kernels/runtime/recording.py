@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from stereosr_kernels.backends import on_gpu
 from stereosr_kernels.runtime.arguments import A, Arguments, convert, tensors_in
-from stereosr_kernels.runtime.backends import on_gpu
 from stereosr_kernels.runtime.definition import Definition
 from stereosr_kernels.runtime.routing import is_observed
 

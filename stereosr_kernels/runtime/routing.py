@@ -4,36 +4,27 @@ from collections.abc import Hashable
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 from torch.nn import Parameter
 
 from stereosr_kernels.runtime.arguments import Arguments
+from stereosr_kernels.torch_internals import is_dispatch_watched, is_exporting, is_transforming
 
 _OPTION_TYPES = (type(None), bool, int, float, str, torch.dtype)
 
 
-def is_exporting() -> bool:
-    """In torch 2.11, `torch.compiler.is_exporting()` is true under `torch.compile` too."""
-    return torch.compiler._is_exporting_flag
-
-
 def needs_plain_torch() -> bool:
     """Exporters, function transforms and forward-mode derivatives cannot see into an opaque operator."""
-    return (
-        is_exporting()
-        or torch.jit.is_tracing()
-        or torch._C._are_functorch_transforms_active()
-        or forward_ad._current_level >= 0
-    )
+    return is_exporting() or torch.jit.is_tracing() or is_transforming()
+
+
+def is_traced() -> bool:
+    """Whether the call is being recorded as a graph, which has to hold for every size."""
+    return torch.compiler.is_compiling() or torch.jit.is_tracing()
 
 
 def is_observed() -> bool:
     """Whether a compiler, a mode or the profiler needs to see the call as an operator."""
-    return (
-        torch.compiler.is_compiling()
-        or torch._C._len_torch_dispatch_stack() > 0
-        or torch._C._autograd._profiler_enabled()
-    )
+    return torch.compiler.is_compiling() or is_dispatch_watched()
 
 
 def is_eager() -> bool:

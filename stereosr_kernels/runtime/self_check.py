@@ -1,6 +1,6 @@
 """Decides whether a GPU kernel variant may run.
 
-Some releases of Triton and ptxas miscompile for some cards, which no test elsewhere can see. So on first use each
+Some releases of Triton and ptxas miscompile for some GPUs, which no test elsewhere can see. So on first use each
 variant runs on a small probe and is compared with the reference. Passes are remembered on disk; failures are not, since
 their cause may be mended.
 """
@@ -11,7 +11,7 @@ import hashlib
 import importlib
 import os
 import warnings
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -19,10 +19,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from stereosr_kernels.precision import convolutions_allow_tf32, matmuls_allow_tf32
+from stereosr_kernels.process_wide import ProcessWide
 from stereosr_kernels.runtime import probe
 from stereosr_kernels.runtime.arguments import MAP_LISTS, A
 from stereosr_kernels.runtime.definition import Definition
-from stereosr_kernels.runtime.precision import convolutions_allow_tf32, matmuls_allow_tf32
 
 NO_FALLBACK = "STEREOSR_NO_FALLBACK"
 """Set this environment variable to 1 to make a failed self-check an error."""
@@ -35,28 +36,23 @@ class SelfCheckError(RuntimeError):
 
 @dataclass
 class _Verdicts:
-    skipping: bool = False
     passed: set[Hashable] = field(default_factory=set)
     # Without the TF32 settings or the residual, which a backward pass may not share with a forward pass that fell back.
     failed: set[Hashable] = field(default_factory=set)
 
 
 _verdicts = _Verdicts()
+_skipping = ProcessWide(False)
 
 
-@contextlib.contextmanager
-def skipped(skip: bool = True) -> Iterator[None]:
+def skipped(skip: bool = True) -> contextlib.AbstractContextManager[None]:
     """Trusts every kernel inside the block, for dry runs and emulators."""
-    previous, _verdicts.skipping = _verdicts.skipping, skip
-    try:
-        yield
-    finally:
-        _verdicts.skipping = previous
+    return _skipping.set_to(skip)
 
 
 def trusted(definition: Definition[A], arguments: A, backward: bool) -> bool:
     """Whether the kernels for these arguments work here. A backward pass also needs its forward pass's statistics."""
-    if _verdicts.skipping:
+    if _skipping.value:
         return True
     probed, _ = probe.setting(definition, arguments)
     fields = {name: _signature(name, value) for name, value in zip(probed._fields, probed, strict=True)}
@@ -121,12 +117,12 @@ def _cache_folder() -> Path:
 
 @functools.cache
 def _setup(device: torch.device) -> tuple[str, ...]:
-    """All that a verdict depends on besides the variant: the card, the versions and the kernels' code."""
+    """All that a verdict depends on besides the variant: the GPU, the versions and the kernels' code."""
     package = Path(__file__).parents[1]
     code = hashlib.sha256()
-    for pattern in ("ops/**/*.py", "runtime/*.py", "_cuda*"):
+    for pattern in ("ops/**/*.py", "triton_utils/*.py", "native/*.py", "runtime/*.py", "_cuda*"):
         for path in sorted(package.glob(pattern)):
             code.update(path.read_bytes())
-    card = torch.cuda.get_device_name(device) if device.type == "cuda" else "emulated"
+    gpu = torch.cuda.get_device_name(device) if device.type == "cuda" else "emulated"
     versions = torch.__version__, str(torch.version.cuda), importlib.import_module("triton").__version__
-    return card, *versions, *(os.environ.get(name, "") for name in _COMPILER_SWITCHES), code.hexdigest()
+    return gpu, *versions, *(os.environ.get(name, "") for name in _COMPILER_SWITCHES), code.hexdigest()

@@ -9,7 +9,7 @@ from pathlib import Path
 from unittest import mock
 
 import stereosr_kernels as sk
-from stereosr_kernels.runtime import native
+from stereosr_kernels.native import addresses, cpu
 
 BUILD = Path(__file__).parents[2] / "build" / "aarch64"
 PROCESSORS = {"aarch64": ("cortex-a72", False), "aarch64-bf16": ("max", True)}
@@ -40,11 +40,15 @@ def on_arm(name):
     environment = {"PYTHONHOME": "/usr", "PYTHONPATH": BUILD, "PATH": "/usr/bin"}
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment) as server:
         assert pickle.load(server.stdout) == paired
-        kernels, checked_address = _Kernels(server), native._address
+        kernels, checked_address = _Kernels(server), addresses._address
 
         def note(name, tensor, *rest):
             kernels.sizes[tensor.data_ptr()] = max(tensor.nbytes, kernels.sizes.get(tensor.data_ptr(), 0))
             return checked_address(name, tensor, *rest)
 
-        with mock.patch.multiple(native, cpu_module=lambda: kernels, _address=note), sk.backend("simd128"):
+        with (
+            mock.patch.object(cpu, "cpu_module", return_value=kernels),
+            mock.patch.object(addresses, "_address", note),
+            sk.backend("simd128"),
+        ):
             yield

@@ -13,7 +13,7 @@ def relocated(value, copies):
     return ctypes.addressof(copies[value]) if value in copies else value
 
 
-pickle.dump(_cpu.pairs_products("simd128"), sys.stdout.buffer)
+pickle.dump(_cpu.has_bfloat16_matmuls("simd128"), sys.stdout.buffer)
 while sys.stdout.flush() or sys.stdin.buffer.peek(1):
     kernel, keywords, memory = pickle.load(sys.stdin.buffer)
     copies = {address: ctypes.create_string_buffer(data, len(data)) for address, data in memory.items()}

@@ -43,7 +43,10 @@ def test_a_call_has_its_copies_bytes_flops_and_resources():
         x, weight = torch.empty(2, CHANNELS, HEIGHT, WIDTH), torch.empty(CHANNELS, CHANNELS)
         with traced() as calls:
             sk.ops.pointwise_conv2d(x, weight).permute(0, 2, 3, 1).contiguous().float()
-    assert [(call.name, call.flops) for call in calls] == [("pointwise", 2 * MAP * CHANNELS), ("torch._to_copy", 0)]
+    assert [(call.name, call.flops) for call in calls] == [
+        ("pointwise_conv2d", 2 * MAP * CHANNELS),
+        ("torch._to_copy", 0),
+    ]
     copy, kernel = calls[0].launches
     assert (copy.kind, copy.moved_bytes) == ("torch", 8 * MAP)
     assert (kernel.kind, kernel.moved_bytes) == ("triton", 6 * MAP + weight.nbytes)
@@ -67,7 +70,7 @@ def test_the_command_says_that_it_calculates(capsys, monkeypatch):
     dry_run.main(["--size", "100x200", "--in-order"])
     printed = capsys.readouterr().out
     assert "Calculated, not measured" in printed
-    assert printed.count("triton _norm_gate") == 4
+    assert printed.count("triton norm_gate_fwd_kernel") == 4
 
 
 def test_swinfsr_runs_on_our_kernels():

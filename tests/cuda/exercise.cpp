@@ -22,9 +22,9 @@ void stencil(const Stencil& s, Dtype dtype, int64_t missing = 0) {
   const Array x = array(size, dtype), out = array(size - missing, dtype);
   const ViewArrays weight{array(taps, dtype), array(taps, dtype)};
   const ViewArrays bias{array(s.channels, Dtype::float32), array(s.channels, Dtype::float32)};
-  convolve({s, out, x, weight, bias, s.dilation > 1}, nullptr);
+  depthwise_conv2d({s, out, x, weight, bias, s.dilation > 1}, nullptr);
   const int views = s.batch, parts = 2, slots = views * parts;
-  weight_gradients({s, floats(slots * (taps + s.channels)), out, x, views, parts}, nullptr);
+  depthwise_conv2d_weight_gradients({s, floats(slots * (taps + s.channels)), out, x, views, parts}, nullptr);
 }
 
 void sums(int64_t inner, Dtype in, Dtype out) {

@@ -49,9 +49,9 @@ def test_tiles_arrive_by_16_byte_asynchronous_copies(ptx):
 
 
 def test_tiles_store_a_channel_pair_at_once(ptx):
-    for name, body in kernels(ptx, "convolve_tiles").items():
+    for name, body in kernels(ptx, "depthwise_conv2d_tiled_kernel").items():
         stores = set(re.findall(r"st\.global\.wb\.[a-z](\d+)", body))
-        assert stores == ({"64"} if "convolve_tilesIf" in name else {"32"}), name
+        assert stores == ({"64"} if "depthwise_conv2d_tiled_kernelIf" in name else {"32"}), name
 
 
 def test_sums_load_16_bytes_at_once(ptx):

@@ -7,9 +7,9 @@ import torch.nn.functional as F
 pytest.importorskip("triton")
 
 from benchmarks.emulation.cuda import emulated_cuda, recorded_cuda
+from stereosr_kernels.native.cuda import launch_cuda, sum_axis
 from stereosr_kernels.ops.depthwise import gpu
 from stereosr_kernels.ops.depthwise.arguments import Depthwise
-from stereosr_kernels.runtime.cuda import launch_cuda, sum_axis
 from tests.support.accuracy import TOLERANCE, assert_close, normal
 
 SIDE = 16  # channels, width and the height of a tile
@@ -32,7 +32,7 @@ def huge_map(batch):
 def test_convolution(batch, size):
     (x, x_end), (out, out_end), weight = huge_map(batch), huge_map(batch), normal(SIDE, 1, *size)
     with emulated_cuda(last_blocks=SIDE):
-        gpu.convolve(out, Depthwise(x, [weight], [], 1, x.dtype), flipped=False)
+        gpu.depthwise_conv2d(out, Depthwise(x, [weight], [], 1, x.dtype), flipped=False)
     assert_close(out_end, F.conv2d(x_end.double(), weight.double(), padding="same", groups=SIDE), ROUNDING)
 
 
@@ -73,4 +73,4 @@ def test_part_sums(batch):
 def test_a_grid_beyond_the_limit_is_refused(size):
     x, weight = torch.empty(2**32, SIDE, SIDE, SIDE, device="meta"), torch.empty(SIDE, 1, *size, device="meta")
     with recorded_cuda(), pytest.raises(ValueError, match="more blocks than a CUDA grid holds"):
-        gpu.convolve(x, Depthwise(x, [weight], [], 1, x.dtype), flipped=False)
+        gpu.depthwise_conv2d(x, Depthwise(x, [weight], [], 1, x.dtype), flipped=False)

@@ -11,11 +11,11 @@ from benchmarks.emulation.cuda import emulated_cuda, recorded_cuda
 from benchmarks.emulation.fake_driver import compiled_for
 from benchmarks.emulation.tracing import traced
 from stereosr_kernels import ops
+from stereosr_kernels.native import cuda
+from stereosr_kernels.native.memory import new_map, pack
 from stereosr_kernels.ops.depthwise import gpu as depthwise
 from stereosr_kernels.ops.depthwise.arguments import Depthwise
 from stereosr_kernels.ops.pooling import gpu as pooling
-from stereosr_kernels.runtime import cuda
-from stereosr_kernels.runtime.tensors import dense, new_map
 from tests.support.accuracy import TOLERANCE, assert_close, normal
 
 H100_PROCESSORS = 132
@@ -31,12 +31,12 @@ def test_network_filters_run_tiled_and_fill_a_card(channels, size, dilation):
     x, weight = sketch(16, channels, 30, 90), sketch(channels, 1, size, size, dtype=torch.float32)
     a = Depthwise(x, [weight], [], dilation, x.dtype)
     with recorded_cuda() as launches, compiled_for(90) as finishes:
-        depthwise.convolve(x, a, flipped=False)
+        depthwise.depthwise_conv2d(x, a, flipped=False)
         depthwise.weight_gradients(x, a)
     forward, backward = launches
-    assert [launch.name for launch in finishes] == ["_finish"]
-    assert forward.kernel == f"convolve_tiles<__nv_bfloat16, {size}>"
-    assert backward.kernel == f"weight_gradient_tiles<__nv_bfloat16, {size}>"
+    assert [launch.name for launch in finishes] == ["partial_sums_reduce_kernel"]
+    assert forward.kernel == f"depthwise_conv2d_tiled_kernel<__nv_bfloat16, {size}>"
+    assert backward.kernel == f"depthwise_conv2d_bwd_weight_tiled_kernel<__nv_bfloat16, {size}>"
     assert [tensor.shape for tensor in forward.tensors] == [x.shape, x.shape, weight.shape]
     assert min(forward.grid[0], backward.grid[0]) >= 2 * H100_PROCESSORS
 
@@ -50,30 +50,30 @@ def test_a_scale_adds_no_launch_to_the_backward_pass(dtype):
         )
         with traced() as calls:
             torch.autograd.grad(ops.pointwise_conv2d(x, weight, bias, scale=scale), weight + bias + scale, x)
-    assert [launch.name for launch in calls[-1].launches] == ["_weight_gradients", "_finish_scaled"]
+    assert [launch.name for launch in calls[-1].launches] == ["pointwise_conv2d_bwd_weight_kernel", "_finish_scaled"]
 
 
 @pytest.mark.parametrize(("shape", "means"), [((16, 64, 30, 90), (1, 1)), ((2, 64, 540, 960), (496, 826))])
 def test_pooling_reads_its_input_with_a_whole_card(shape, means):
     with recorded_cuda() as launches:
-        pooling.average(sketch(*shape[:2], *means), sketch(*shape))
+        pooling.box_mean(sketch(*shape[:2], *means), sketch(*shape))
     assert len(launches) == 2
     assert launches[0].grid[0] >= H100_PROCESSORS
 
 
 def test_local_pooling_in_half_precision_moves_no_float32():
     with recorded_cuda() as launches:
-        pooling.average(sketch(2, 64, 20, 30), sketch(2, 64, 30, 90))
+        pooling.box_mean(sketch(2, 64, 20, 30), sketch(2, 64, 30, 90))
     assert {tensor.dtype for launch in launches for tensor in launch.tensors} == {torch.bfloat16}
 
 
 @pytest.mark.parametrize("size", [3, 9])
 def test_maps_weights_and_biases_mix_dtypes(size):
     for dtype, weight_dtype, bias_dtype in itertools.permutations(cuda.DTYPES):
-        x, out = dense(normal(1, 18, 5, 6).to(dtype)), new_map(torch.empty(1, 18, 5, 6), dtype)
+        x, out = pack(normal(1, 18, 5, 6).to(dtype)), new_map(torch.empty(1, 18, 5, 6), dtype)
         weight, bias = normal(18, 1, size, size).to(weight_dtype), normal(18).to(bias_dtype)
         with emulated_cuda():
-            depthwise.convolve(out, Depthwise(x, [weight], [bias], 1, dtype), flipped=False)
+            depthwise.depthwise_conv2d(out, Depthwise(x, [weight], [bias], 1, dtype), flipped=False)
         exact = F.conv2d(x.double(), weight.double(), bias.double(), padding="same", groups=18)
         assert_close(out, exact, TOLERANCE[dtype])
 

@@ -3,7 +3,7 @@
 import re
 
 from benchmarks.emulation.fake_driver import SHARED_MEMORY
-from stereosr_kernels.runtime.tiling import Products
+from stereosr_kernels.triton_utils.tiling import ChannelChunks, MatmulPlan
 
 
 def launch_faults(capability, precision, launch):
@@ -17,10 +17,10 @@ def launch_faults(capability, precision, launch):
     if re.search(r"wgmma\.wait_group\S*\s+[1-9]", launch.ptx):
         yield f"{launch.name} leaves a wgmma in flight while the next step writes its operands"
 
-    plans = [value for value in launch.arguments.values() if isinstance(value, Products)]
+    plans = [value for value in launch.arguments.values() if isinstance(value, ChannelChunks)]
     multiplies = " = tt.dot " in launch.kernel.asm["ttir"]
     tensor_cores = bool(re.search(r"mma\.sync|wgmma\.mma_async|tcgen05\.mma", launch.ptx))
-    exact = precision != "tf32" and all(plan.dtype.is_fp32() for plan in plans)
+    exact = precision != "tf32" and all(plan.dtype.is_fp32() for plan in plans if isinstance(plan, MatmulPlan))
     if tensor_cores != (multiplies and not exact):
         yield f"{launch.name} {'uses' if tensor_cores else 'does not use'} tensor cores"
     if tensor_cores and re.search(r"= tt\.dot .*-> tensor<[^>]*#blocked", launch.kernel.asm["ttgir"]):

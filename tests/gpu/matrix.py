@@ -80,7 +80,9 @@ def main(arguments=None):
     parser.add_argument("--minutes", type=float, default=math.inf, help="compile for this long; 0 only reports")
     parser.add_argument("--cards", type=int, nargs="+", choices=SHARED_MEMORY, default=SHARED_MEMORY)
     parser.add_argument("--precisions", nargs="+", choices=precisions, default=precisions)
-    parser.add_argument("--matching", default="", help="only launches whose text contains this, such as _attend")
+    parser.add_argument(
+        "--matching", default="", help="only launches whose text contains this, such as epipolar_attention_fwd_kernel"
+    )
     parser.add_argument("--this-triton", action="store_true", help="do not repeat under Triton 3.6")
     options = parser.parse_args(arguments)
     deadline = time.time() + 60 * options.minutes

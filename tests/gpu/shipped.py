@@ -11,8 +11,8 @@ import stereosr_kernels as sk
 import stereosr_models as sm
 from benchmarks.emulation.cuda import recorded_cuda
 from benchmarks.emulation.fake_driver import compiled_for, targeting
+from stereosr_kernels.precision import tf32
 from stereosr_kernels.runtime import self_check
-from stereosr_kernels.runtime.precision import tf32
 from tests.gpu.variants import PRECISIONS
 
 # Depth does not change what is launched, so the larger SwinFSRs add nothing. A shifted layer is every second one.
@@ -26,22 +26,22 @@ class Call(NamedTuple):
     """A launch that is yet to be compiled."""
 
     kernel: JITFunction
-    values: tuple
+    arguments: dict[str, Any]
     options: dict[str, Any]
 
     def __str__(self):
         """Everything that Triton specialises on, so calls with the same text share a binary."""
         arguments = [
             f"{parameter.name}={value if parameter.is_constexpr else _describe(value)}"
-            for parameter, value in zip(self.kernel.params, self.values, strict=True)
+            for parameter, value in zip(self.kernel.params, self.arguments.values(), strict=True)
             if value is not None and (parameter.is_constexpr or not isinstance(value, int | float))
         ]
         options = [f"{name}={value}" for name, value in self.options.items()]
-        return f"{self.kernel.__name__}({' '.join(arguments + options)})"
+        return f"{self.kernel.repr(None)}({' '.join(arguments + options)})"
 
     def compiled(self, capability):
         with compiled_for(capability) as launches:
-            self.kernel[(1,)](*self.values, **self.options)
+            self.kernel[(1,)](**self.arguments, **self.options)
         return launches[0]
 
 
@@ -59,8 +59,8 @@ def shipped_calls(capability, precision):
     stored, dtype = PRECISIONS[precision]
     calls = {}
 
-    def note(kernel, *values, grid, warmup, **options):
-        call = Call(kernel, values, options)
+    def note(kernel, *, grid, warmup, **keywords):
+        call = Call(kernel, {name: keywords.pop(name) for name in kernel.arg_names}, keywords)
         calls.setdefault(str(call), call)
 
     def run(model):

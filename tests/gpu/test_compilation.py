@@ -11,26 +11,30 @@ from tests.gpu.variants import Variant
 
 # Every kernel and target at least once, and the launches that come closest to a limit: the first that each matches.
 SAMPLE = [
-    (90, "bf16-autocast", r"_norm_gate\(.*PLAN=64_.*GATE=gelu"),
-    (90, "bf16-autocast", r"_attend\(.*PLAN=180_"),
-    (90, "bf16-autocast", r"_attention_gradients\(.*PLAN=64_"),
-    (90, "bf16-autocast", r"_weight_gradients\(.*D=540"),
-    (90, "bf16-autocast", r"_weight_gradients\(.*grad=float32 source=\[bfloat16,,float,,,\] PLAN=64_"),
-    (90, "bf16-autocast", r"_normalise\("),
-    (90, "fp32", r"_project\(.*residual.*PLAN=64_"),
-    (80, "bf16-autocast", r"_attend\(.*PLAN=48_"),
-    (80, "bf16-autocast", r"_attend\(.*PLAN=180_"),
-    (80, "bf16-autocast", r"_attention_gradients\(.*PLAN=128_"),
-    (80, "bf16-autocast", r"_project\(.*source=\[float32,,.*PLAN=180_.*D=360 BACK=True"),
-    (80, "bf16-autocast", r"_weight_gradients\(.*float,,bfloat16,\] PLAN=96_"),
-    (80, "tf32", r"_project\(.*,,,\[float32.*PLAN=64_.*BACK=True"),
-    (80, "tf32", r"_norm_gate\(.*PLAN=96_"),
-    (80, "tf32", r"_attention_gradients\(.*PLAN=128_"),
-    (80, "fp32", r"_attention_gradients\(.*PLAN=96_"),
-    (86, "tf32", r"_norm_gate\(.*grad=.*PLAN=96_"),
-    (89, "bf16-autocast", r"_project\(.*residual.*PLAN=180_"),
-    (100, "bf16-autocast", r"_attend\(.*PLAN=96_"),
-    (120, "bf16-autocast", r"_project\(.*D=540"),
+    (90, "bf16-autocast", r"norm_gate_fwd_kernel\(.*PLAN=64_.*GATE=gelu"),
+    (90, "bf16-autocast", r"epipolar_attention_fwd_kernel\(.*PLAN=180_"),
+    (90, "bf16-autocast", r"epipolar_attention_bwd_kernel\(.*PLAN=64_"),
+    (90, "bf16-autocast", r"pointwise_conv2d_bwd_weight_kernel\(.*D=540"),
+    (
+        90,
+        "bf16-autocast",
+        r"pointwise_conv2d_bwd_weight_kernel\(.*grad_out_ptr=float32 source=\[bfloat16,,float,,,\] PLAN=64_",
+    ),
+    (90, "bf16-autocast", r"layer_norm2d_fwd_kernel\("),
+    (90, "fp32", r"pointwise_conv2d_fwd_kernel\(.*epilogue=\S*,float32\] .*PLAN=64_"),
+    (80, "bf16-autocast", r"epipolar_attention_fwd_kernel\(.*PLAN=48_"),
+    (80, "bf16-autocast", r"epipolar_attention_fwd_kernel\(.*PLAN=180_"),
+    (80, "bf16-autocast", r"epipolar_attention_bwd_kernel\(.*PLAN=128_"),
+    (80, "bf16-autocast", r"pointwise_conv2d_bwd_input_kernel\(.*source=\[float32,,.*PLAN=180_.*D=360"),
+    (80, "bf16-autocast", r"pointwise_conv2d_bwd_weight_kernel\(.*float,,bfloat16,\] PLAN=96_"),
+    (80, "tf32", r"pointwise_conv2d_bwd_input_kernel\(.*source=\S*,,,\[float32.*PLAN=64_"),
+    (80, "tf32", r"norm_gate_fwd_kernel\(.*PLAN=96_"),
+    (80, "tf32", r"epipolar_attention_bwd_kernel\(.*PLAN=128_"),
+    (80, "fp32", r"epipolar_attention_bwd_kernel\(.*PLAN=96_"),
+    (86, "tf32", r"norm_gate_bwd_kernel\(.*PLAN=96_"),
+    (89, "bf16-autocast", r"pointwise_conv2d_fwd_kernel\(.*epilogue=\S*,float32\] .*PLAN=180_"),
+    (100, "bf16-autocast", r"epipolar_attention_fwd_kernel\(.*PLAN=96_"),
+    (120, "bf16-autocast", r"pointwise_conv2d_fwd_kernel\(.*D=540"),
 ]
 
 
@@ -49,7 +53,7 @@ def test_a_width_that_no_network_has():
 
 
 def test_faults_are_found():
-    call = shipped_call(80, "fp32", r"_project\(.*PLAN=48_")
+    call = shipped_call(80, "fp32", r"pointwise_conv2d_fwd_kernel\(.*PLAN=48_")
     starved = call._replace(options=call.options | {"maxnreg": 24}).compiled(80)
     spills, products = launch_faults(80, "tf32", starved)
     assert "spills" in spills
@@ -58,7 +62,9 @@ def test_faults_are_found():
 
 @pytest.mark.parametrize("stages", [2, 3])
 def test_a_wgmma_left_in_flight_is_found(stages):
-    call = shipped_call(90, "bf16-autocast", r"_weight_gradients\(.*source=\[bfloat16,,float,,,\] PLAN=64_")
+    call = shipped_call(
+        90, "bf16-autocast", r"pointwise_conv2d_bwd_weight_kernel\(.*source=\[bfloat16,,float,,,\] PLAN=64_"
+    )
     pipelined = call._replace(options=call.options | {"num_stages": stages}).compiled(90)
     (fault,) = launch_faults(90, "bf16-autocast", pipelined)
     assert "wgmma in flight" in fault
@@ -66,7 +72,7 @@ def test_a_wgmma_left_in_flight_is_found(stages):
 
 def test_the_matrix_tells_what_it_has_not_compiled(monkeypatch, tmp_path, capsys):
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
-    selection = ["--cards=89", "--precisions=fp32", "--matching=PLAN=48_64_0", "--this-triton"]
+    selection = ["--cards=89", "--precisions=fp32", "--matching=PLAN=48_64_0 ", "--this-triton"]
     assert matrix.main([*selection, "--minutes=0"]) == 1
     assert "0 passed, 0 failed, 1 not run" in capsys.readouterr().out
     assert matrix.main(selection) == 0

@@ -7,8 +7,8 @@ import triton.language as tl
 from benchmarks.emulation import emulated_gpu
 from benchmarks.emulation.interpreter import interpreted
 from stereosr_kernels import ops
-from stereosr_kernels.runtime.gpu import kernel, launch
-from stereosr_kernels.runtime.precision import tf32
+from stereosr_kernels.precision import tf32
+from stereosr_kernels.triton_utils.launch import Config, kernel, launch
 from tests.support import cases
 from tests.support.accuracy import check_against_float64, normal
 
@@ -23,7 +23,7 @@ def _square(out, x, count: tl.int32, FILL: tl.constexpr):
 def square(x, count, fill=0.0):
     out = torch.empty_like(x)
     with interpreted():
-        launch(_square, 1, out, x, count, fill)
+        launch(_square, 1, Config({"FILL": fill}), out=out, x=x, count=count)
     return out
 
 

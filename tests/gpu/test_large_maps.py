@@ -40,7 +40,7 @@ def parameter(*shape):
 
 def run_norm(x, out):
     a = norm.LayerNorm(x, parameter(CHANNELS), parameter(CHANNELS), 1e-6, HALF)
-    norm_gpu.normalise(out, a)
+    norm_gpu.layer_norm2d(out, a)
     return [out]
 
 
@@ -48,7 +48,7 @@ def run_pointwise(x, out):
     weight, vector = parameter(CHANNELS, CHANNELS), parameter(CHANNELS)
     a = pointwise.Pointwise(x, [], [], 0.0, x, x, weight, vector, vector, x, HALF)
     x_grad, gain_grad = zeros(len(x)), zeros(len(x))
-    pointwise_gpu.project(out, a)
+    pointwise_gpu.pointwise_conv2d(out, a)
     pointwise_gpu.gain_gradients(x_grad, gain_grad, x, a)
     return [out, x_grad, gain_grad]
 
@@ -59,15 +59,15 @@ def run_gate(x, out):
     a = gate.NormGate(x, *normed, parameter(hidden, CHANNELS), [], parameter(hidden, 1, 3, 3), [], "simple", HALF)
     gate_gpu.norm_gate(out, a)
     hidden_grad = zeros(len(x), hidden)
-    gate_gpu.gate_gradient(hidden_grad, None, x, a)
+    gate_gpu.norm_gate(hidden_grad, a, x)
     return [out, hidden_grad]
 
 
 def run_attention(x, out):
-    a, log_sums = epipolar.bare([x], [x], HALF), zeros(len(x), 1, torch.float32)
+    a, lse = epipolar.bare([x], [x], HALF), zeros(len(x), 1, torch.float32)
     query_grad, value_grad = zeros(len(x)), zeros(len(x))
-    epipolar_gpu.attend(None, out, log_sums, a)
-    epipolar_gpu.gradients(query_grad, value_grad, x, out, log_sums, a)
+    epipolar_gpu.epipolar_attention(None, out, lse, a)
+    epipolar_gpu.gradients(query_grad, value_grad, x, out, lse, a)
     # The queries' gradient also needs sums for the left view, which lie outside the programs that run.
     return [out, value_grad]
 
@@ -82,9 +82,9 @@ def run_window(x, out):
     qkv, qkv_grad = zeros(len(x), 3 * CHANNELS), zeros(len(x), 3 * CHANNELS)
     qkv[-1] = normal(3 * CHANNELS, HEIGHT, WIDTH)
     a = window.WindowAttention(qkv, [normal(31, 1)], 1, 16, 0, 3, 0, 7, 31, 0.125, HALF)
-    log_sums = zeros(len(x), 1, torch.float32)
-    window_gpu.attend(out, log_sums, a)
-    window_gpu.gradients(qkv_grad, x, out, log_sums, a, with_table=False)
+    lse = zeros(len(x), 1, torch.float32)
+    window_gpu.window_attention(out, lse, a)
+    window_gpu.gradients(qkv_grad, x, out, lse, a, with_table=False)
     return [out, qkv_grad]
 
 

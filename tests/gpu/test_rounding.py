@@ -6,7 +6,7 @@ import torch.nn.functional as F
 
 from benchmarks.emulation import emulated_gpu
 from stereosr_kernels import ops
-from stereosr_kernels.runtime.precision import tf32
+from stereosr_kernels.precision import tf32
 from tests.support.accuracy import normal
 
 CHANNELS = 16

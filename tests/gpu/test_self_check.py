@@ -7,12 +7,12 @@ import torch
 
 from benchmarks.emulation import emulated_gpu
 from stereosr_kernels import ops
+from stereosr_kernels.backends import reason_for_reference
 from stereosr_kernels.ops import epipolar, norm, window
 from stereosr_kernels.ops.epipolar import gpu as epipolar_gpu
 from stereosr_kernels.ops.window import gpu as window_gpu
+from stereosr_kernels.precision import tf32
 from stereosr_kernels.runtime import probe, self_check
-from stereosr_kernels.runtime.backends import reason_for_reference
-from stereosr_kernels.runtime.precision import tf32
 from tests.support import cases
 from tests.support.accuracy import check_against_float64, normal
 
@@ -24,6 +24,7 @@ OPS = {
     "attention": (ops.epipolar_attention, lambda: cases.epipolar_inputs(SHAPE)),
     "projected attention": (ops.stacked_epipolar_attention, lambda: cases.projected_epipolar_inputs(SHAPE)),
     "depthwise": (ops.depthwise_conv2d, lambda: cases.depthwise_inputs(SHAPE, (3, 3))),
+    "large kernel": (ops.large_kernel_attention, lambda: cases.large_kernel_inputs(SHAPE, (3, 3))),
     "pooling": (ops.box_mean, lambda: {"x": normal(*SHAPE), "box": (2, 3)}),
     "window": (ops.window_attention, lambda: cases.window_inputs(1, (1, 2), (2, 3), 1, 6)),
     "mlp": (ops.norm_mlp, lambda: cases.mlp_inputs(SHAPE, 6, views=2)),
@@ -96,7 +97,7 @@ def test_fallback_gives_the_result_and_the_gradients(name, monkeypatch, fallback
         check(name, torch.bfloat16, True)
 
 
-@pytest.mark.parametrize(("primitive", "direction"), [("attend", "forward"), ("gradients", "backward")])
+@pytest.mark.parametrize(("primitive", "direction"), [("epipolar_attention", "forward"), ("gradients", "backward")])
 def test_wrong_values_warn_once_and_fall_back(primitive, direction, monkeypatch, fallback):
     miscompile(monkeypatch, primitive)
     with warnings.catch_warnings(record=True) as caught:
@@ -111,7 +112,7 @@ def test_training_needs_no_cuda_module(monkeypatch, fallback):
     def not_installed(*_):
         raise RuntimeError("installed without its CUDA kernels")
 
-    monkeypatch.setattr("stereosr_kernels.runtime.cuda.dispatch", not_installed)
+    monkeypatch.setattr("stereosr_kernels.native.cuda.dispatch", not_installed)
     with pytest.warns(RuntimeWarning, match="box_mean"):
         check_against_float64(ops.pointwise_conv2d, cases.pointwise_inputs(SHAPE, 6, "global"), "cpu")
 
@@ -123,7 +124,7 @@ def test_older_cards_run_plain_torch(monkeypatch, major, reason):
 
 
 def test_the_switch_makes_a_failure_an_error(monkeypatch):
-    miscompile(monkeypatch, "attend")
+    miscompile(monkeypatch, "epipolar_attention")
     with pytest.raises(self_check.SelfCheckError, match="the result is off"):
         check("attention")
 
@@ -131,7 +132,7 @@ def test_the_switch_makes_a_failure_an_error(monkeypatch):
 def test_a_failed_forward_stays_untrusted_under_other_tf32_settings(monkeypatch, fallback):
     arguments = epipolar.bare([normal(*SHAPE)], [normal(*SHAPE)], torch.float32)
     with monkeypatch.context() as patch, tf32(True):
-        miscompile(patch, "attend")
+        miscompile(patch, "epipolar_attention")
         with pytest.warns(RuntimeWarning):
             self_check.trusted(epipolar.operator.definition, arguments, backward=False)
     assert not self_check.trusted(epipolar.operator.definition, arguments, backward=True)
@@ -180,8 +181,8 @@ def test_gradients_that_are_exactly_zero_pass(probes):
 
 @pytest.mark.parametrize("shift", ["roll_y", "roll_x", "mask_y", "mask_x"])
 def test_an_unshifted_call_still_checks_every_shift(shift, monkeypatch):
-    real = window_gpu.attend
-    monkeypatch.setattr(window_gpu, "attend", lambda out, sums, a: real(out, sums, a._replace(**{shift: 0})))
+    real = window_gpu.window_attention
+    monkeypatch.setattr(window_gpu, "window_attention", lambda out, sums, a: real(out, sums, a._replace(**{shift: 0})))
     with pytest.raises(self_check.SelfCheckError, match="the result is off"):
         check("window")
 

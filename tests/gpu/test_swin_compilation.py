@@ -104,12 +104,14 @@ def test_heads_of_30_are_read_in_pairs():
 
 def test_the_tables_partial_sums_do_not_grow_with_the_map():
     launches = SWINFSR[0].launches(90, (64, 400, 400))
-    (partial,) = [launch.arguments["partial"] for launch in launches if launch.name == "_bias_gradients"]
+    (partial,) = [
+        launch.arguments["partial_ptr"] for launch in launches if launch.name == "window_attention_bwd_bias_kernel"
+    ]
     assert partial.nbytes < 2**23
 
 
 def test_the_mlp_is_one_launch():
-    assert [launch.name for launch in SWINFSR[1].launches(90)] == ["_norm_mlp"]
+    assert [launch.name for launch in SWINFSR[1].launches(90)] == ["norm_mlp_fwd_kernel"]
 
 
 @pytest.mark.parametrize("test", ["sample", pytest.param("every_variant", marks=pytest.mark.exhaustive)])

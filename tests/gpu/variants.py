@@ -9,9 +9,9 @@ import stereosr_kernels as sk
 from benchmarks.emulation.cuda import recorded_cuda
 from benchmarks.emulation.fake_driver import compiled_for
 from stereosr_kernels.ops import epipolar, gate, pointwise
+from stereosr_kernels.precision import tf32
 from stereosr_kernels.runtime import self_check
 from stereosr_kernels.runtime.arguments import tensors_in
-from stereosr_kernels.runtime.precision import tf32
 
 # The dtypes of the parameters and the residual stream, and of the products.
 PRECISIONS = {

@@ -10,7 +10,7 @@ from PIL import Image
 
 import stereosr_kernels as sk
 import stereosr_models as sm
-from stereosr_kernels.runtime.backends import instruction_sets
+from stereosr_kernels.backends import instruction_sets
 from stereosr_models.cli import main
 from stereosr_models.devices import PRECISIONS
 from stereosr_models.training.settings import LOSSES, OPTIMISERS

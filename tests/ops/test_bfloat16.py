@@ -6,7 +6,7 @@ from torch.utils._pytree import tree_flatten, tree_unflatten
 
 import stereosr_kernels as sk
 from stereosr_kernels import ops
-from stereosr_kernels.runtime.native import launch_cpu
+from stereosr_kernels.native.cpu import launch_cpu
 from tests.support.accuracy import TOLERANCE, assert_close, check_against_float64, normal
 from tests.support.cases import every_op, small_case
 
@@ -59,6 +59,6 @@ def test_attention_with_large_scores_keeps_its_gradients(device):
 def test_only_maps_may_be_narrow():
     x, vector = torch.zeros(1, 4, 1, 1), torch.zeros(4)
     with pytest.raises(RuntimeError, match="cast"):
-        launch_cpu("layer_norm", x.shape, x=x, out=x, norm_weight=[vector.bfloat16()], norm_bias=[vector], eps=1.0)
+        launch_cpu("layer_norm2d", x.shape, x=x, out=x, norm_weight=[vector.bfloat16()], norm_bias=[vector], eps=1.0)
     with pytest.raises(RuntimeError, match="cast"):
         launch_cpu("transpose", x.shape, x=x.bfloat16(), out=x, to_channels_last=True)

@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stereosr_kernels import ops
+from stereosr_kernels.native.memory import new_map
 from stereosr_kernels.ops.pooling import gather
 from stereosr_kernels.ops.pooling.reference import spread
-from stereosr_kernels.runtime.tensors import new_map
 from tests.support.accuracy import check_against_float64, normal
 from tests.support.cases import precisions, shapes
 

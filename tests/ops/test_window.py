@@ -64,7 +64,7 @@ def test_a_table_may_forbid_the_first_keys(device, forbidden):
 def test_the_gpu_sums_the_table_over_runs_of_windows(monkeypatch):
     pytest.importorskip("triton")
     # Two runs, of five windows and of four.
-    monkeypatch.setattr("stereosr_kernels.runtime.tiling.BUSY_PROGRAMS", 1)
+    monkeypatch.setattr("stereosr_kernels.triton_utils.tiling.BUSY_PROGRAMS", 1)
     with emulated_gpu():
         check_against_float64(ops.window_attention, window_inputs(3, (1, 3), (2, 2), 2, 4, roll=(1, 1)), "cpu")
 

@@ -3,7 +3,7 @@ import pickle
 import torch
 
 import stereosr_kernels as sk
-from stereosr_kernels.runtime import pool
+from stereosr_kernels.native import pool
 from tests.support.cases import small_case
 
 LARGE = (2, 8, 200, 200)

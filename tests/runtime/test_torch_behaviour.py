@@ -124,11 +124,11 @@ def test_each_input_alone_gets_the_same_gradient(name):
         assert torch.equal(torch.autograd.grad(loss(function(**inputs)), chosen)[0], gradient)
 
 
-@pytest.mark.parametrize("name", ["pointwise_norm", "depthwise", "norm_gate"])
+@pytest.mark.parametrize("name", ["pointwise_norm", "depthwise", "norm_gate", "large_kernel"])
 def test_frozen_parameters_launch_nothing(name, monkeypatch):
     function, inputs = small_case(name)
     inputs["x"].requires_grad_()
-    for kernel in ("pointwise_weight_gradients", "depthwise_weight_gradients"):
+    for kernel in ("pointwise_conv2d_weight_gradients", "depthwise_conv2d_weight_gradients"):
         monkeypatch.delattr(f"stereosr_kernels._cpu.{kernel}")
     loss(function(**inputs)).backward()
     assert inputs["x"].grad.isfinite().all()

@@ -65,6 +65,14 @@ def depthwise_inputs(shape, size, dilation=1, views=1, bias=True):
     }
 
 
+def large_kernel_inputs(shape, sides=(5, 7), dilation=3, views=1, bias=True):
+    inputs = {"bias": None} | pointwise_inputs(shape, shape[1], None, views, ["bias"] * bias)
+    for name, side in zip(("local", "dilated"), sides, strict=True):
+        layer = depthwise_inputs(shape, (side, side), views=views, bias=bias)
+        inputs |= {f"{name}_weight": layer["weight"], f"{name}_bias": layer["bias"]}
+    return inputs | {"dilation": dilation}
+
+
 def dense_inputs(shape, outputs, groups=1, bias=True, residual=True):
     batch, channels, height, width = shape
     return {
@@ -119,6 +127,7 @@ def _small(shape):
         "pointwise_projected_gain": (ops.pointwise_conv2d, pointwise_inputs(shape, 6, "all")),
         "conv3x3": (ops.conv3x3, dense_inputs(shape, 3)),
         "depthwise": (ops.depthwise_conv2d, depthwise_inputs(shape, (3, 3), dilation=2)),
+        "large_kernel": (ops.large_kernel_attention, large_kernel_inputs(shape, (3, 3), 2, views=2)),
         "norm_gate": (ops.norm_gate, norm_gate_inputs(shape, 12, "gelu")),
         "box_mean": (ops.box_mean, {"x": normal(*shape), "box": (3, 4)}),
         "global_mean": (ops.box_mean, {"x": normal(*shape)}),

@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from stereosr_kernels.nn.cross_view import stack_views
-from stereosr_kernels.runtime.checks import autocasting, check_map
+from stereosr_kernels.nn import stack_views
+from stereosr_kernels.utils import autocasting, check_map, first_parameter
 
 Architecture = dict[str, Any]
 """A network's family and constructor arguments, as data that JSON can hold."""
@@ -91,7 +91,7 @@ class StereoNetwork(nn.Module):
             self._check("the left view", left, channels=3)
             self._check("the right view", right, channels=3)
             views = stack_views(left, right)
-        enlarged = self.enlarge(views.to(next(self.parameters()).dtype)).contiguous()
+        enlarged = self.enlarge(views.to(first_parameter(self).dtype)).contiguous()
         count = left.shape[0]
         if right is None:
             return enlarged.unflatten(0, (2, count)).transpose(0, 1).flatten(1, 2).contiguous()
@@ -99,7 +99,7 @@ class StereoNetwork(nn.Module):
 
     def _check(self, name: str, x: Tensor, channels: int) -> None:
         check_map(name, x, x)
-        weight = next(self.parameters())
+        weight = first_parameter(self)
         if x.shape[1] != channels:
             raise ValueError(f"{name} must have {channels} channels (N x {channels} x H x W), not {tuple(x.shape)}")
         if x.device != weight.device:

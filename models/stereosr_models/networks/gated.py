@@ -7,8 +7,7 @@ import torch
 from torch import Tensor, nn
 
 import stereosr_kernels as sk
-from stereosr_kernels.nn.layers import without_autocast
-from stereosr_kernels.runtime.checks import check_choice
+from stereosr_kernels.utils import check_choice, without_autocast
 from stereosr_models.networks.base import Architecture, StereoNetwork, check_count, check_sides
 from stereosr_models.networks.stochastic_depth import StochasticDepth
 from stereosr_models.networks.tail import shuffle_onto_bilinear

@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from stereosr_kernels.nn.layers import without_autocast
+from stereosr_kernels.utils import without_autocast
 from stereosr_models.networks.tail import shuffle
 
 

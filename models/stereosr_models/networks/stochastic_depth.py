@@ -3,7 +3,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from stereosr_kernels.runtime.routing import needs_plain_torch
+from stereosr_kernels.utils import needs_plain_torch
 
 
 class _Blend(torch.autograd.Function):

@@ -8,9 +8,7 @@ import torch
 from torch import Tensor, nn
 
 import stereosr_kernels as sk
-from stereosr_kernels.nn.layers import unused, without_autocast
-from stereosr_kernels.runtime.checks import check_choice
-from stereosr_kernels.runtime.routing import needs_plain_torch
+from stereosr_kernels.utils import check_choice, needs_plain_torch, unused, without_autocast
 from stereosr_models.networks.base import Architecture, StereoNetwork, check_count, check_sides
 from stereosr_models.networks.linear_tail import merged_tail
 from stereosr_models.networks.tail import bilinear
@@ -26,9 +24,9 @@ def reflect_to_multiple(x: Tensor, multiple: Sequence[int]) -> Tensor:
     for axis, step in zip((2, 3), multiple, strict=True):
         size = x.shape[axis]
         period: Any = torch.sym_max(2 * size - 2, 1)
-        place = torch.arange((size + step - 1) // step * step, device=x.device)
-        place = place - place // period * period
-        x = x.index_select(axis, torch.minimum(place, period - place))
+        index = torch.arange((size + step - 1) // step * step, device=x.device)
+        index = index - index // period * period
+        x = x.index_select(axis, torch.minimum(index, period - index))
     return x
 
 

@@ -2,7 +2,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from stereosr_kernels.runtime.backends import on_gpu
+from stereosr_kernels.utils import on_gpu
 
 
 def shuffle_onto_bilinear(subpixels: Tensor, views: Tensor, scale: int) -> Tensor:

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 
-from stereosr_kernels.runtime.checks import check_choice
+from stereosr_kernels.utils import check_choice
 from stereosr_models.networks import PRESETS, Architecture
 from stereosr_models.networks.base import check_count, check_sides
 

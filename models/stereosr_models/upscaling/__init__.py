@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from stereosr_kernels.runtime.checks import check_choice
+from stereosr_kernels.utils import check_choice
 from stereosr_models import bundled
 from stereosr_models.checkpoints import published
 from stereosr_models.ensemble import Ensemble, Weights

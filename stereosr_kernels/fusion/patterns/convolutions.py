@@ -13,7 +13,8 @@ from stereosr_kernels.fusion.patterns.structure import at, is_dense_3x3, is_dept
 from stereosr_kernels.nn import layers
 from stereosr_kernels.nn.fourier import fourier_block
 from stereosr_kernels.nn.large_kernel import large_kernel_attention
-from stereosr_kernels.runtime.layout import arrange
+from stereosr_kernels.nn.layout import arrange
+from stereosr_kernels.torch_internals import own_parameters
 
 
 def reach(*convolutions: Any) -> int:
@@ -30,7 +31,8 @@ class LargeKernelAttention(Pattern):
     name = "large-kernel attention"
 
     def matches(self, module: Any) -> bool:
-        return is_large_kernel_attention(module) and not isinstance(module, (nn.Sequential, nn.ModuleList))
+        undilated = is_large_kernel_attention(module) and next(module.children()).dilation == (1, 1)
+        return undilated and not isinstance(module, (nn.Sequential, nn.ModuleList))
 
     def probes(self, module: Any) -> list[Inputs]:
         local, dilated, _ = module.children()
@@ -63,7 +65,7 @@ class DepthwiseConvolution(_Layer):
         return sizes.repays_layer(inputs[0]) and not as_fast
 
     def forward(self, module: Any, *inputs: Tensor) -> Tensor:
-        return layers.filter_channels(inputs[0], module)
+        return layers.depthwise_conv2d(inputs[0], module)
 
 
 class DenseConvolution(_Layer):
@@ -72,7 +74,7 @@ class DenseConvolution(_Layer):
 
     def matches(self, module: Any) -> bool:
         # Models are full of these, so one whose weight is computed or lazy is passed over, not reported.
-        plain = is_dense_3x3(module) and type(module._parameters.get("weight")) is nn.Parameter
+        plain = is_dense_3x3(module) and type(own_parameters(module).get("weight")) is nn.Parameter
         return plain and min(module.in_channels, module.out_channels) >= 16 * module.groups
 
     def probes(self, module: Any) -> list[Inputs]:

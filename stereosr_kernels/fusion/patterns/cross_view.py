@@ -9,7 +9,7 @@ from stereosr_kernels.fusion import sizes
 from stereosr_kernels.fusion.pattern import Inputs, Pattern, map_probe
 from stereosr_kernels.fusion.patterns.structure import at, has_residual_scales, is_depthwise_3x3, is_norm, is_pointwise
 from stereosr_kernels.nn import cross_view, layers
-from stereosr_kernels.runtime.layout import separate_views
+from stereosr_kernels.nn.layout import separate_views
 
 _PROJECTIONS = ("l_proj1", "r_proj1", "l_proj2", "r_proj2")
 

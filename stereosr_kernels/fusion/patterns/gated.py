@@ -19,6 +19,7 @@ from stereosr_kernels.fusion.patterns.structure import (
 )
 from stereosr_kernels.nn import layers
 from stereosr_kernels.nn.gated_block import channel_attention, gated_block
+from stereosr_kernels.torch_internals import named_children, own_parameters
 
 
 def _pool(module: nn.Module) -> Any:
@@ -93,7 +94,7 @@ class GatedFeedForward(Pattern):
 
     @staticmethod
     def _layers(module: nn.Module) -> list[Any]:
-        return [child for child in module.children() if child._parameters or child._modules]
+        return [child for child in module.children() if own_parameters(child) or named_children(child)]
 
     def matches(self, module: Any) -> bool:
         found = self._layers(module)
@@ -110,4 +111,4 @@ class GatedFeedForward(Pattern):
 
     def forward(self, module: Any, *inputs: Tensor) -> Tensor:
         expansion, depthwise, contraction = self._layers(module)
-        return layers.project(layers.norm_gate(inputs[0], None, expansion, depthwise, self.gate), contraction)
+        return layers.pointwise_conv2d(layers.norm_gate(inputs[0], None, expansion, depthwise, self.gate), contraction)

@@ -6,6 +6,7 @@ from stereosr_kernels import ops
 from stereosr_kernels.fusion import sizes
 from stereosr_kernels.fusion.pattern import Inputs, Pattern, map_probe
 from stereosr_kernels.fusion.patterns.structure import at, is_affine
+from stereosr_kernels.torch_internals import named_children
 
 
 class ChannelNorm(Pattern):
@@ -19,7 +20,7 @@ class ChannelNorm(Pattern):
     @staticmethod
     def _affine(module: Any) -> Any:
         """Restormer's norm keeps its parameters in a child named `body`."""
-        return module._modules.get("body", module)
+        return named_children(module).get("body", module)
 
     def matches(self, module: Any) -> bool:
         affine = self._affine(module)

@@ -5,6 +5,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from stereosr_kernels.fusion.swap import original_class
+from stereosr_kernels.torch_internals import FORWARD_METHODS, named_children, own_buffers, own_parameters
 
 
 def at(module: Any, path: str) -> Any:
@@ -17,7 +18,7 @@ def at(module: Any, path: str) -> Any:
 def is_stock(layer: Any, kind: type[nn.Module]) -> bool:
     """An instance that runs torch's own code: a subclass's may do anything."""
     own = original_class(layer)
-    return isinstance(layer, kind) and all(at(own, name) is at(kind, name) for name in ("forward", "_conv_forward"))
+    return isinstance(layer, kind) and all(at(own, name) is at(kind, name) for name in FORWARD_METHODS)
 
 
 def _keeps_size(layer: Any) -> bool:
@@ -56,12 +57,12 @@ def is_affine(layer: Any) -> bool:
     """Has one weight and one bias for each channel, and no other tensors or layers."""
     if (
         not isinstance(layer, nn.Module)
-        or layer._modules
-        or layer._buffers
-        or set(layer._parameters) != {"weight", "bias"}
+        or named_children(layer)
+        or own_buffers(layer)
+        or set(own_parameters(layer)) != {"weight", "bias"}
     ):
         return False
-    weight, bias = layer._parameters["weight"], layer._parameters["bias"]
+    weight, bias = own_parameters(layer)["weight"], own_parameters(layer)["bias"]
     if weight is None or bias is None or isinstance(weight, nn.UninitializedParameter) or weight.shape != bias.shape:
         return False
     return weight.shape in ((weight.numel(),), (weight.numel(), 1, 1), (1, weight.numel(), 1, 1))

@@ -169,7 +169,7 @@ class HatLayer(SwinIRLayer):
         return True
 
     def skip(self, module: Any, x: Tensor) -> Tensor:
-        return x + module.conv_block(layers.normalise(x, module.norm1)) * module.conv_scale
+        return x + module.conv_block(layers.layer_norm2d(x, module.norm1)) * module.conv_scale
 
     def attention(self, module: Any, x: Tensor, residual: Tensor | None) -> Tensor:
         return super().attention(module, x, None if residual is None else self.skip(module, x))
@@ -199,7 +199,7 @@ class _PixelLayer(_SwinLayer):
         windows = self.fitted(module, x)
         if _tiles(x.shape[2:], windows.window):
             return attend(x, module.attn, windows, module.norm1, residual)
-        branch = self.attend_padded(module, layers.normalise(x, module.norm1), windows)
+        branch = self.attend_padded(module, layers.layer_norm2d(x, module.norm1), windows)
         return branch if residual is None else residual + branch
 
     def probes(self, module: Any) -> list[Inputs]:

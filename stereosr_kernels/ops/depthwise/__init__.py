@@ -1,46 +1,58 @@
 """The size-preserving depthwise convolution.
 
 Back ends provide, for maps that all have dtype `a.dtype`,
-    convolve(out, a, flipped)       flipped: with the taps reversed on both axes
-    weight_gradients(grad, a)       -> float32 gradients of the weight, views x C x KH x KW, and the bias, views x C
+    depthwise_conv2d(out, a, flipped)   flipped: with the taps reversed on both axes
+    weight_gradients(grad_out, a)       -> float32 gradients of the weight, views x C x KH x KW, and of the bias
 """
 
 from collections.abc import Collection
 
 from torch import Tensor
 
+from stereosr_kernels.backends import kernels
+from stereosr_kernels.native.memory import new_map
 from stereosr_kernels.ops.depthwise import reference
 from stereosr_kernels.ops.depthwise.arguments import Depthwise
 from stereosr_kernels.runtime.arguments import Gradients
-from stereosr_kernels.runtime.backends import kernels
 from stereosr_kernels.runtime.checks import compute_dtype
 from stereosr_kernels.runtime.definition import Definition
 from stereosr_kernels.runtime.operator import Operator
-from stereosr_kernels.runtime.tensors import Shared, new_map, per_view
+from stereosr_kernels.tensors import Shared, per_view
 
 
 def depthwise_conv2d(x: Tensor, weight: Shared, bias: Shared | None = None, dilation: int = 1) -> Tensor:
-    """Filters each channel with its own kernel, padding with zeros to keep the size.
+    """`conv2d(x, weight, bias, padding="same", dilation=dilation, groups=C)`: each channel through its own filter.
 
-    `weight` is C x 1 x KH x KW with odd sides, and `bias` holds C values.
+    Args:
+        x: N x C x H x W.
+        weight: C x 1 x KH x KW, with odd sides up to 255.
+        bias: C values. Default: none.
+        dilation: The distance between taps, on both axes. Default: 1.
+
+    Returns:
+        N x C x H x W.
+
+    Example:
+        >>> sk.ops.depthwise_conv2d(torch.randn(2, 48, 30, 90), torch.randn(48, 1, 7, 7), dilation=3).shape
+        torch.Size([2, 48, 30, 90])
     """
     weights, biases = per_view(weight, bias)
     return operator(Depthwise(x, weights, biases, dilation, compute_dtype(x, *weights)))
 
 
 def forward(a: Depthwise, outputs: list[Tensor]) -> None:
-    kernels(__name__, a.x).convolve(outputs[0], a._replace(x=a.x.to(a.dtype)), flipped=False)
+    kernels(__name__, a.x).depthwise_conv2d(outputs[0], a._replace(x=a.x.to(a.dtype)), flipped=False)
 
 
-def backward(a: Depthwise, grad: Tensor, outputs: list[Tensor], wanted: Collection[str]) -> Gradients:
-    backend, grad = kernels(__name__, a.x), grad.to(a.dtype)
+def backward(a: Depthwise, grad_out: Tensor, outputs: list[Tensor], wanted: Collection[str]) -> Gradients:
+    backend, grad_out = kernels(__name__, a.x), grad_out.to(a.dtype)
     gradients: Gradients = {}
     if "weight" in wanted or "bias" in wanted:
-        gradients["weight"], gradients["bias"] = backend.weight_gradients(grad, a._replace(x=a.x.to(a.dtype)))
+        gradients["weight"], gradients["bias"] = backend.weight_gradients(grad_out, a._replace(x=a.x.to(a.dtype)))
     if "x" in wanted:
-        gradients["x"] = new_map(grad, a.dtype)
-        backend.convolve(gradients["x"], a._replace(x=grad, bias=[]), flipped=True)
+        gradients["x"] = new_map(grad_out, a.dtype)
+        backend.depthwise_conv2d(gradients["x"], a._replace(x=grad_out, bias=[]), flipped=True)
     return gradients
 
 
-operator = Operator(Definition("depthwise", Depthwise, reference.depthwise, forward, backward))
+operator = Operator(Definition("depthwise_conv2d", Depthwise, reference.depthwise_conv2d, forward, backward))

@@ -3,8 +3,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from stereosr_kernels.native.memory import new_map
 from stereosr_kernels.runtime.checks import check_map, check_parameter, check_vector, leading_size
-from stereosr_kernels.runtime.tensors import PerView, new_map
+from stereosr_kernels.tensors import PerView
 
 MAX_DILATION = 1 << 15
 MAX_KERNEL_SIZE = 255

@@ -1,9 +1,9 @@
 """Attention between the two views along each image row. The score matrix never reaches memory.
 
-Back ends provide the following. `out`, `grad` and the two gradients are stacked maps of dtype `a.dtype`, and `log_sums`
-holds each query's base-2 log of its softmax denominator, 2N x H x W in float32.
-    attend(projected, out, log_sums, a)     `projected` is None without a weight; with one, `out` may be None
-    gradients(query_grad, value_grad, grad, out, log_sums, a)
+Back ends provide the following. `out`, `grad_out` and the two gradients are stacked maps of dtype `a.dtype`, and `lse`
+holds each query's log-sum-exp in base 2, 2N x H x W in float32.
+    epipolar_attention(projected, out, lse, a)   `projected` is None without a weight; with one, `out` may be None
+    gradients(query_grad, value_grad, grad_out, out, lse, a)
 """
 
 from collections.abc import Collection
@@ -11,21 +11,34 @@ from collections.abc import Collection
 import torch
 from torch import Tensor
 
+from stereosr_kernels.backends import kernels
+from stereosr_kernels.native.memory import new_map, pack
 from stereosr_kernels.ops import pointwise
 from stereosr_kernels.ops.epipolar import reference
 from stereosr_kernels.ops.epipolar.arguments import Epipolar, bare
 from stereosr_kernels.runtime.arguments import Gradients
-from stereosr_kernels.runtime.backends import kernels
 from stereosr_kernels.runtime.checks import compute_dtype
 from stereosr_kernels.runtime.definition import Definition
 from stereosr_kernels.runtime.operator import Operator
-from stereosr_kernels.runtime.tensors import Shared, dense, new_map, per_view
+from stereosr_kernels.tensors import Shared, per_view
 
 
 def epipolar_attention(q_left: Tensor, q_right: Tensor, v_left: Tensor, v_right: Tensor) -> tuple[Tensor, Tensor]:
     """Per image row, with `S = q_left q_right^T / sqrt(C)`: `(softmax(S) v_right, softmax(S^T) v_left)`.
 
-    All four inputs and both results are N x C x H x W.
+    Args:
+        q_left: N x C x H x W. The left view's queries, which are also the right view's keys.
+        q_right: N x C x H x W.
+        v_left: N x C x H x W.
+        v_right: N x C x H x W.
+
+    Returns:
+        What the left view reads and what the right view reads, each N x C x H x W.
+
+    Example:
+        >>> for_left, for_right = sk.ops.epipolar_attention(*torch.randn(4, 1, 48, 30, 90))
+        >>> for_left.shape
+        torch.Size([1, 48, 30, 90])
     """
     dtype = compute_dtype(q_left, q_right, v_left, v_right)
     stacked = operator(bare([q_left, q_right], [v_left, v_right], dtype))
@@ -42,9 +55,23 @@ def stacked_epipolar_attention(
     scale: Shared | None = None,
     residual: Tensor | None = None,
 ) -> Tensor:
-    """`epipolar_attention` with the left views in the first half of each batch and the right views in the second.
+    """`epipolar_attention` on stacked views. With a weight: `residual + scale * conv1x1(attention)`, in one kernel.
 
-    With a C x C `weight`, the same kernel goes on to `residual + scale * conv1x1(attention)`, as `pointwise_conv2d`.
+    Args:
+        queries: 2N x C x H x W, the left views first.
+        values: 2N x C x H x W, likewise.
+        weight: C x C or C x C x 1 x 1. Default: no projection.
+        bias: C values. Default: none.
+        scale: C values. Default: none.
+        residual: 2N x C x H x W. Default: none.
+
+    Returns:
+        2N x C x H x W. Under autocast, a float32 residual keeps it in float32.
+
+    Example:
+        >>> views, left_and_right = torch.randn(2, 48, 30, 90), (torch.randn(48, 48), torch.randn(48, 48))
+        >>> sk.ops.stacked_epipolar_attention(views, views, left_and_right, residual=views).shape
+        torch.Size([2, 48, 30, 90])
     """
     weights, biases, scales = per_view(weight, bias, scale)
     dtype = compute_dtype(queries, values, *weights)
@@ -53,26 +80,34 @@ def stacked_epipolar_attention(
 
 def forward(a: Epipolar, outputs: list[Tensor]) -> None:
     out = outputs[-2] if a.stores_attention() else None
-    kernels(__name__, a.x).attend(outputs[0] if a.weight else None, out, outputs[-1], a)
+    kernels(__name__, a.x).epipolar_attention(outputs[0] if a.weight else None, out, outputs[-1], a)
 
 
-def backward(a: Epipolar, grad: Tensor, outputs: list[Tensor], wanted: Collection[str]) -> Gradients:
+def backward(a: Epipolar, grad_out: Tensor, outputs: list[Tensor], wanted: Collection[str]) -> Gradients:
     gradients: Gradients = {}
     if not a.stores_attention():
         outputs = (attention := bare(a.queries, a.values, a.dtype)).new_outputs()
         forward(attention, outputs)
-    out, log_sums = dense(outputs[0]), outputs[1].contiguous()
+    out, lse = pack(outputs[0]), outputs[1].contiguous()
     through = "queries" in wanted or "values" in wanted
     if a.weight:
-        gradients = pointwise.backward(a.projection(out), grad, [], [*wanted, "x"] if through else wanted)
+        gradients = pointwise.backward(a.projection(out), grad_out, [], [*wanted, "x"] if through else wanted)
         if not through:
             return gradients
-        grad = gradients["x"]
+        grad_out = gradients["x"]
     query_grad, value_grad = new_map(out, a.dtype), new_map(out, a.dtype)
-    kernels(__name__, a.x).gradients(query_grad, value_grad, grad.to(a.dtype), out, log_sums, a)
+    kernels(__name__, a.x).gradients(query_grad, value_grad, grad_out.to(a.dtype), out, lse, a)
     return gradients | {"queries": query_grad, "values": value_grad}
 
 
 operator = Operator(
-    Definition("epipolar_attention", Epipolar, reference.epipolar_attention, forward, backward, kept_outputs=2)
+    Definition(
+        "epipolar_attention",
+        Epipolar,
+        reference.epipolar_attention,
+        forward,
+        backward,
+        kept_outputs=2,
+        stores_scores=True,
+    )
 )

@@ -3,9 +3,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from stereosr_kernels.native.memory import new_floats, new_map
 from stereosr_kernels.ops.pointwise.arguments import Pointwise, projection
 from stereosr_kernels.runtime.checks import check_map
-from stereosr_kernels.runtime.tensors import PerView, new_floats, new_map
+from stereosr_kernels.tensors import PerView
 
 
 class Epipolar(NamedTuple):
@@ -53,7 +54,7 @@ class Epipolar(NamedTuple):
             raise ValueError("a bias, a scale or a residual needs a weight")
 
     def new_outputs(self) -> list[Tensor]:
-        """The projected result if there is a weight, the attention's result if it is needed, and the log-sums."""
+        """The projected result if there is a weight, the attention's result if it is needed, and the `lse`."""
         batch, _, height, width = shape = self.stacked_shape()
         outputs = self.projection(self.x).new_outputs() if self.weight else []
         if self.stores_attention():

@@ -1,6 +1,7 @@
-"""What the two passes of epipolar attention share on the GPU.
+"""What the two passes of epipolar attention share in Triton.
 
-A program owns a tile of one view's pixels in one image row, and walks along the same row of the other view.
+A program takes BLOCK_M pixels of one view in one image row, and BLOCK_D + TAIL_D of their channels. It walks along the
+same row of the other view, BLOCK_N pixels at a time.
 """
 
 from typing import NamedTuple
@@ -8,49 +9,47 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from stereosr_kernels.ops import tiles
-from stereosr_kernels.runtime.tensors import PerView, pixel_count
-from stereosr_kernels.runtime.tiling import ceil_div
+from stereosr_kernels.ops.epipolar.arguments import Epipolar
+from stereosr_kernels.tensors import pixel_count
+from stereosr_kernels.triton_utils import tiles
+from stereosr_kernels.triton_utils.launch import BothViews, Config
+from stereosr_kernels.triton_utils.tiling import cdiv
 
 
-class Tiling(NamedTuple):
-    own: int
-    other: int
-    block: int
-    tail: int
-
-    def programs(self, stacked_shape: tuple[int, ...]) -> int:
-        images, channels, height, width = stacked_shape
-        return images * height * ceil_div(width, self.own) * ceil_div(channels, self.block + self.tail)
+class Program(NamedTuple):
+    view: tl.tensor
+    row_start: tl.tensor
+    """The row's first pixel, within a view."""
+    column: tl.tensor
+    channels: tl.tuple
 
 
-def right_start(maps: PerView) -> int:
-    """The pixel at which the right view starts in the last of the maps."""
-    return 0 if len(maps) == 2 else pixel_count(maps[0]) // 2
+def program_count(a: Epipolar, config: Config) -> int:
+    (images, channels, height, width), blocks = a.stacked_shape(), config.constexprs
+    return images * height * cdiv(width, blocks["BLOCK_M"]) * cdiv(channels, blocks["BLOCK_D"] + blocks["TAIL_D"])
 
 
-@triton.jit
-def locate(width: tl.tensor, C: tl.constexpr, OWN: tl.constexpr, BLOCK: tl.constexpr, TAIL: tl.constexpr) -> tl.tuple:
-    """This program's view, its row's first pixel within a view, its first column, and its channels.
-
-    Both views of a row are neighbours in the grid, so each finds the other's maps in the cache.
-    """
-    SLABS: tl.constexpr = (C + BLOCK + TAIL - 1) // (BLOCK + TAIL)
-    tile, row_tiles = tl.program_id(0) // SLABS, tl.cdiv(width, OWN)
-    channels = tiles.piece_channels(tl.program_id(0) % SLABS * (BLOCK + TAIL), BLOCK, TAIL)
-    return tile // row_tiles % 2, (tile // row_tiles // 2).to(tl.int64) * width, tile % row_tiles * OWN, channels
+def sizes_of(a: Epipolar) -> dict[str, int]:
+    """`right_start` is the pixel at which the right view starts in its tensor, which may hold both views."""
+    view_pixels = pixel_count(a.x) * len(a.queries) // 2
+    return {"right_start": view_pixels if len(a.queries) == 1 else 0, "view_pixels": view_pixels, "width": a.x.shape[3]}
 
 
 @triton.jit
-def view_rows(
-    maps: tl.tuple, right_start: tl.tensor, view: tl.tensor, first: tl.tensor, PIXELS: tl.constexpr, C: tl.constexpr
+def this_program(
+    width: tl.tensor, C: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_D: tl.constexpr, TAIL_D: tl.constexpr
+) -> Program:
+    """Both views of a row are neighbours in the grid, so each finds the other's pixels in the cache."""
+    SPLITS: tl.constexpr = (C + BLOCK_D + TAIL_D - 1) // (BLOCK_D + TAIL_D)
+    tile, row_tiles = tl.program_id(0) // SPLITS, tl.cdiv(width, BLOCK_M)
+    channels = tiles.chunk_channels(tl.program_id(0) % SPLITS * (BLOCK_D + TAIL_D), BLOCK_D, TAIL_D)
+    view = tile // row_tiles % 2
+    return Program(view, (tile // row_tiles // 2).to(tl.int64) * width, tile % row_tiles * BLOCK_M, channels)
+
+
+@triton.jit
+def view_ptrs(
+    x: BothViews, right_start: tl.tensor, view: tl.tensor, first: tl.tensor, BLOCK: tl.constexpr, C: tl.constexpr
 ) -> tl.tensor:
-    return tiles.pixel_rows(tiles.of_view(maps, view), view * right_start + first, PIXELS, C)
-
-
-@triton.jit
-def store_slab(
-    out: tl.tensor, first: tl.tensor, live: tl.tensor, channels: tl.tuple, totals: tl.tuple, C: tl.constexpr
-) -> None:
-    for piece in tl.static_range(len(channels)):
-        tiles.store(tiles.pixel_rows(out, first, live.shape[0], C), live, channels[piece], C, totals[piece])
+    """Pointers to consecutive pixels of one view, from its pixel `first` on."""
+    return tiles.pixel_ptrs(tiles.select_view(x, view), view * right_start + first, BLOCK, C)

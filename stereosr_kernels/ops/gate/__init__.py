@@ -1,26 +1,25 @@
 """LayerNorm, 1x1 convolution, depthwise 3x3 and gate in one pass: the wide hidden map never reaches memory.
 
 Back ends provide
-    norm_gate(out, a)
-    gate_gradient(hidden_grad, projected, grad, a)
-        recomputes the gate's input from `a.x`, and writes that input's gradient; `projected`, unless it is None,
-        receives the 1x1 convolution's result
+    norm_gate(out, a, grad_out=None, projected=None)
+        given the result's gradient, it recomputes the gate's input from `a.x`, and `out` receives that input's
+        gradient; `projected` then receives the 1x1 convolution's result
 """
 
 from collections.abc import Collection
 
 from torch import Tensor
 
+from stereosr_kernels.backends import kernels
 from stereosr_kernels.ops import depthwise, pointwise
 from stereosr_kernels.ops.gate import reference
 from stereosr_kernels.ops.gate.arguments import NormGate
 from stereosr_kernels.ops.norm import NO_NORM, Norm
 from stereosr_kernels.runtime.arguments import Gradients
-from stereosr_kernels.runtime.backends import kernels
 from stereosr_kernels.runtime.checks import compute_dtype
-from stereosr_kernels.runtime.definition import Definition
+from stereosr_kernels.runtime.definition import Definition, backend_forward
 from stereosr_kernels.runtime.operator import Operator
-from stereosr_kernels.runtime.tensors import Shared, per_view
+from stereosr_kernels.tensors import Shared, per_view
 
 
 def norm_gate(
@@ -33,10 +32,25 @@ def norm_gate(
     depthwise_bias: Shared | None = None,
     gate: str = "simple",
 ) -> Tensor:
-    """`gate(depthwise3x3(conv1x1(norm(x))))`. The norm and the depthwise step are optional.
+    """LayerNorm + SimpleGate, with the convolutions between them: `gate(depthwise3x3(conv1x1(norm(x))))`.
 
-    `weight` is D x C or D x C x 1 x 1, and `depthwise_weight` D x 1 x 3 x 3. With `a, b` the two halves of the D
-    channels, the gate "simple" gives `a * b` and "gelu" gives `gelu(a) * b`; "none" keeps all D channels.
+    Args:
+        x: N x C x H x W.
+        weight: D x C or D x C x 1 x 1.
+        bias: D values. Default: none.
+        norm: A `Norm` over the C channels. Default: none.
+        depthwise_weight: D x 1 x 3 x 3, padding with zeros. Default: no depthwise step.
+        depthwise_bias: D values. Default: none.
+        gate: With `a, b` the halves of the D channels, "simple" gives `a * b`, "gelu" gives `gelu(a) * b`, and "none"
+            keeps both. Default: "simple".
+
+    Returns:
+        N x D / 2 x H x W, or N x D x H x W with no gate.
+
+    Example:
+        >>> x, norm = torch.randn(2, 48, 30, 90), sk.ops.Norm(torch.ones(48), torch.zeros(48))
+        >>> sk.ops.norm_gate(x, torch.randn(96, 48), norm=norm, depthwise_weight=torch.randn(96, 1, 3, 3)).shape
+        torch.Size([2, 48, 30, 90])
     """
     norm_weights, norm_biases, weights, biases, taps, tap_biases = per_view(
         norm.weight, norm.bias, weight, bias, depthwise_weight, depthwise_bias
@@ -45,28 +59,27 @@ def norm_gate(
     return operator(NormGate(x, norm_weights, norm_biases, norm.eps, weights, biases, taps, tap_biases, gate, dtype))
 
 
-def forward(a: NormGate, outputs: list[Tensor]) -> None:
-    kernels(__name__, a.x).norm_gate(outputs[0], a)
+forward = backend_forward(__name__, "norm_gate")
 
 
-def backward(a: NormGate, grad: Tensor, outputs: list[Tensor], wanted: Collection[str]) -> Gradients:
+def backward(a: NormGate, grad_out: Tensor, outputs: list[Tensor], wanted: Collection[str]) -> Gradients:
     with_taps = any(name.startswith("depthwise_") for name in wanted)
     projected = a.projection().new_outputs()[0] if with_taps else None
     if a.gate != "none":
-        gated_grad, grad = grad, a.projection().new_outputs()[0]
-        kernels(__name__, a.x).gate_gradient(grad, projected, gated_grad, a)
+        gated_grad, grad_out = grad_out, a.projection().new_outputs()[0]
+        kernels(__name__, a.x).norm_gate(grad_out, a, gated_grad, projected)
     elif projected is not None:
         pointwise.forward(a.projection(), [projected])
     gradients: Gradients = {}
     if projected is not None:
-        stencil = depthwise.backward(a.stencil(projected), grad, [], ["weight"])
+        stencil = depthwise.backward(a.stencil(projected), grad_out, [], ["weight"])
         del projected
         gradients = {"depthwise_weight": stencil["weight"], "depthwise_bias": stencil["bias"]}
     if all(name in gradients for name in wanted):
         return gradients
     if a.depthwise_weight:
-        grad = depthwise.backward(a.stencil(grad), grad, [], ["x"])["x"]
-    return gradients | pointwise.backward(a.projection(), grad, [], wanted)
+        grad_out = depthwise.backward(a.stencil(grad_out), grad_out, [], ["x"])["x"]
+    return gradients | pointwise.backward(a.projection(), grad_out, [], wanted)
 
 
 operator = Operator(Definition("norm_gate", NormGate, reference.norm_gate, forward, backward))

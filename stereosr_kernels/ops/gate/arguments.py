@@ -3,10 +3,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from stereosr_kernels.native.memory import new_map
 from stereosr_kernels.ops.depthwise.arguments import Depthwise
 from stereosr_kernels.ops.pointwise.arguments import Pointwise, normalised_projection
 from stereosr_kernels.runtime.checks import check_choice, check_parameter, check_vector
-from stereosr_kernels.runtime.tensors import PerView, new_map, with_channels
+from stereosr_kernels.tensors import PerView, with_channels
 
 GATES = ("none", "simple", "gelu")
 
@@ -22,6 +23,10 @@ class NormGate(NamedTuple):
     depthwise_bias: PerView
     gate: str
     dtype: torch.dtype
+
+    def outputs(self) -> int:
+        """The result's channels."""
+        return self.weight[0].shape[0] // (1 if self.gate == "none" else 2)
 
     def projection(self) -> Pointwise:
         return normalised_projection(self)
@@ -43,5 +48,4 @@ class NormGate(NamedTuple):
             raise ValueError("with no depthwise weight and no gate, use pointwise_conv2d")
 
     def new_outputs(self) -> list[Tensor]:
-        hidden = self.weight[0].shape[0]
-        return [new_map(self.x, self.dtype, with_channels(self.x, hidden if self.gate == "none" else hidden // 2))]
+        return [new_map(self.x, self.dtype, with_channels(self.x, self.outputs()))]

@@ -1,70 +1,72 @@
-"""The norm-gate fusion as one Triton kernel.
+"""The norm-gate fusion in Triton.
 
-A program takes a slab of the result's channels and marches down a band of rows in a strip of columns. It projects each
-row once, and keeps the stencil's two unfinished rows in registers.
+A program takes BLOCK_N of the result's D channels and marches down a band of rows in a strip of BLOCK_M columns. It
+projects each row once, and keeps the stencil's two unfinished rows in registers. The backward pass does the same, to
+recompute the gate's inputs.
 """
 
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from stereosr_kernels.ops import pointwise, tiles
+from stereosr_kernels.ops import pointwise
 from stereosr_kernels.ops.gate.arguments import NormGate
+from stereosr_kernels.ops.gate.gpu_config import band_count, config_of
 from stereosr_kernels.ops.gate.gpu_stages import (
-    convolve_row,
+    PendingRows,
+    filter_row,
     load_projection,
     load_stencil,
     project_row,
     shift_matrices,
 )
 from stereosr_kernels.ops.pointwise.gpu_source import Source, source_of
-from stereosr_kernels.runtime.gpu import kernel, launch, pair
-from stereosr_kernels.runtime.precision import layer_allows_tf32
-from stereosr_kernels.runtime.tiling import BUSY_PROGRAMS, ceil_div, padded, products
-
-# Short bands repeat more halo rows and weight loads; tall ones leave multiprocessors idle.
-_SHORTEST_BAND, _TALLEST_BAND = 6, 36
+from stereosr_kernels.triton_utils import tiles
+from stereosr_kernels.triton_utils.gelu import gelu_derivative, normal_cdf
+from stereosr_kernels.triton_utils.launch import BothViews, both_views, kernel, launch
+from stereosr_kernels.triton_utils.tiles import Pixels
+from stereosr_kernels.triton_utils.tiling import cdiv
 
 
 @triton.jit
-def _write_row(
-    out: tl.tensor,
-    grad: tl.tensor,
-    inputs: tl.tuple,
-    first: tl.tensor,
-    live: tl.tensor,
+def _store_gate(
+    out_ptr: tl.tensor,
+    grad_out_ptr: tl.tensor,
+    halves: tl.tuple,
+    pixels: Pixels,
     channel: tl.tensor,
     D: tl.constexpr,
     GATE: tl.constexpr,
 ) -> None:
-    """Stores the gate's result, D wide, or given that result's `grad` the gradient of its `inputs`."""
-    PIXELS: tl.constexpr = live.shape[0]
-    value = inputs[0]
+    """Stores the gate's result or, given that result's gradient, the gradients of both halves."""
+    BLOCK_M: tl.constexpr = pixels.mask.shape[0]
+    first, second = halves[0], halves[len(halves) - 1]
+    activated = first
     if GATE == "gelu":
-        value *= tiles.normal_cdf(value)
-    if grad is None:
+        activated *= normal_cdf(first)
+    if grad_out_ptr is None:
         if GATE != "none":
-            value *= inputs[1]
-        tiles.store(tiles.pixel_rows(out, first, PIXELS, D), live, channel, D, tl.trans(value))
+            activated *= second
+        tiles.store(tiles.pixel_ptrs(out_ptr, pixels.first, BLOCK_M, D), pixels.mask, channel, D, tl.trans(activated))
     else:
-        incoming = tl.trans(tiles.load(tiles.pixel_rows(grad, first, PIXELS, D), live, channel, D)).to(tl.float32)
-        slope = inputs[1]
+        grad_out = tl.trans(tiles.load_pixels(grad_out_ptr, pixels, channel, D)).to(tl.float32)  # [BLOCK_N, BLOCK_M]
+        slope = second
         if GATE == "gelu":
-            slope *= tiles.gelu_slope(inputs[0])
-        rows = tiles.pixel_rows(out, first, PIXELS, 2 * D)
-        tiles.store(rows, live, channel, D, tl.trans(incoming * slope))
-        tiles.store(rows + D, live, channel, D, tl.trans(incoming * value))
+            slope *= gelu_derivative(first)
+        out_ptrs = tiles.pixel_ptrs(out_ptr, pixels.first, BLOCK_M, 2 * D)
+        tiles.store(out_ptrs, pixels.mask, channel, D, tl.trans(grad_out * slope))
+        tiles.store(out_ptrs + D, pixels.mask, channel, D, tl.trans(grad_out * activated))
 
 
 @kernel
-def _norm_gate(
-    out: tl.tensor,
-    grad: tl.tensor,
+def norm_gate_fwd_kernel(
+    out_ptr: tl.tensor,
+    grad_out_ptr: tl.tensor,
     source: Source,
-    weights: tl.tuple,
-    biases: tl.tuple,
-    taps: tl.tuple,
-    tap_biases: tl.tuple,
+    weights: BothViews,
+    biases: BothViews,
+    depthwise_weights: BothViews,
+    depthwise_biases: BothViews,
     view_images: tl.int32,
     height: tl.int32,
     width: tl.int32,
@@ -72,77 +74,78 @@ def _norm_gate(
     PLAN: tl.constexpr,
     D: tl.constexpr,
     GATE: tl.constexpr,
-    PIXELS: tl.constexpr,
-    SLAB: tl.constexpr,
-    STAGES: tl.constexpr,
+    BLOCK_M: tl.constexpr,
+    BLOCK_N: tl.constexpr,
+    LOOP_STAGES: tl.constexpr,
 ) -> None:
     HALVES: tl.constexpr = 1 if GATE == "none" else 2
-    HALO: tl.constexpr = 0 if taps is None else 1
-    SLABS: tl.constexpr = (D + SLAB - 1) // SLAB
-    strips, bands = tl.cdiv(width, PIXELS - 2 * HALO), tl.cdiv(height, band_rows)
-    patch = tl.program_id(0) // SLABS
-    left = patch % strips * (PIXELS - 2 * HALO) - HALO
+    HALO: tl.constexpr = 0 if depthwise_weights is None else 1
+    BLOCKS: tl.constexpr = (D + BLOCK_N - 1) // BLOCK_N
+    strips, bands = tl.cdiv(width, BLOCK_M - 2 * HALO), tl.cdiv(height, band_rows)
+    patch = tl.program_id(0) // BLOCKS
+    left = patch % strips * (BLOCK_M - 2 * HALO) - HALO
     top = patch // strips % bands * band_rows
     image = patch // strips // bands
     view = image // view_images
-    channel = tl.program_id(0) % SLABS * SLAB + tl.arange(0, SLAB)
-    kept = channel < D
-    lane = tl.arange(0, PIXELS)
-    inside = (left + lane >= 0) & (left + lane < width)
-    owned = inside & (lane >= HALO) & (lane < PIXELS - HALO)
+    channel = tl.program_id(0) % BLOCKS * BLOCK_N + tl.arange(0, BLOCK_N)
+    channel_mask = channel < D
+    lane = tl.arange(0, BLOCK_M)
+    load_mask = (left + lane >= 0) & (left + lane < width)
+    store_mask = load_mask & (lane >= HALO) & (lane < BLOCK_M - HALO)
 
-    weight = tiles.of_view(weights, view)
-    halves: tl.tuple = ()
+    weight_ptr = tiles.select_view(weights, view)
+    projections: tl.tuple = ()
     stencils: tl.tuple = ()
     pending: tl.tuple = ()
     for half in tl.static_range(HALVES):
-        halves = halves + (load_projection(source, weight, biases, view, half * D + channel, kept, PLAN),)
+        unit = half * D + channel
+        projections = projections + (load_projection(source, weight_ptr, biases, view, unit, channel_mask, PLAN),)
         if HALO:
-            stencils = stencils + (load_stencil(taps, tap_biases, view, half * D + channel, kept),)
-            pending = pending + ((tl.zeros((SLAB, PIXELS), tl.float32), tl.zeros((SLAB, PIXELS), tl.float32)),)
-    shifts = shift_matrices(PIXELS, PLAN)
+            stencils = stencils + (load_stencil(depthwise_weights, depthwise_biases, view, unit, channel_mask),)
+            zeros = tl.zeros((BLOCK_N, BLOCK_M), tl.float32)
+            pending = pending + (PendingRows(zeros, zeros),)
+    shifts = shift_matrices(BLOCK_M, PLAN)
 
-    for row in tl.range(top - HALO, tl.minimum(top + band_rows, height) + HALO, num_stages=STAGES):
+    for row in tl.range(top - HALO, tl.minimum(top + band_rows, height) + HALO, num_stages=LOOP_STAGES):
         first = (image.to(tl.int64) * height + row) * width + left
-        live = inside & (row >= 0) & (row < height)
-        inputs = project_row(source, view, first, live, halves, kept, PLAN)
+        pixels = Pixels(view, first, load_mask & (row >= 0) & (row < height))
+        halves = project_row(source, pixels, projections, channel_mask, PLAN)  # each [BLOCK_N, BLOCK_M]
         if HALO:
             finished: tl.tuple = ()
             unfinished: tl.tuple = ()
             for index in tl.static_range(HALVES):
-                above, rest = convolve_row(inputs[index], live, pending[index], stencils[index], shifts, PLAN)
+                above, rest = filter_row(halves[index], pixels.mask, pending[index], stencils[index], shifts, PLAN)
                 finished, unfinished = finished + (above,), unfinished + (rest,)
-            inputs, pending = finished, unfinished
-        _write_row(out, grad, inputs, first - HALO * width, owned & (row - HALO >= top), channel, D, GATE)
+            halves, pending = finished, unfinished
+        results = Pixels(view, first - HALO * width, store_mask & (row - HALO >= top))
+        _store_gate(out_ptr, grad_out_ptr, halves, results, channel, D, GATE)
 
 
-def _run(out: Tensor, grad: Tensor | None, a: NormGate) -> None:
-    images, channels, height, width = a.x.shape
-    plan = products(channels, a.dtype, layer_allows_tf32(a.weight[0]), streamed_bytes=64)
-    outputs = (out if grad is None else grad).shape[1]
-    slab = min(64, padded(outputs))
-    two_stencils = a.gate != "none" and a.depthwise_weight
-    pixels = 32 if plan.resident and not two_stencils else 16
-    columns = images * ceil_div(width, pixels - 2 * bool(a.depthwise_weight)) * ceil_div(outputs, slab)
-    band_rows = min(max(columns * height // BUSY_PROGRAMS, _SHORTEST_BAND), _TALLEST_BAND)
-    bands = ceil_div(height, band_rows)
-    parameters = a.weight, a.bias, a.depthwise_weight, a.depthwise_bias
+norm_gate_bwd_kernel = kernel(norm_gate_fwd_kernel.fn, "norm_gate_bwd_kernel")
+
+
+def norm_gate(out: Tensor, a: NormGate, grad_out: Tensor | None = None, projected: Tensor | None = None) -> None:
+    (images, _, height, width), config = a.x.shape, config_of(a)
+    strips = cdiv(width, config.constexprs["BLOCK_M"] - 2 * bool(a.depthwise_weight))
+    programs_per_band = images * strips * cdiv(a.outputs(), config.constexprs["BLOCK_N"])
+    bands = band_count(height, programs_per_band)
     launch(
-        _norm_gate,
-        columns * bands,
-        out,
-        *(grad, source_of(a.projection()), *map(pair, parameters)),
-        *(images // len(a.weight), height, width, ceil_div(height, bands)),
-        *(plan, outputs, a.gate, pixels, slab, 3 if plan.resident else 1),
-        warps=4 if plan.tensor_cores else 8,
+        norm_gate_fwd_kernel if grad_out is None else norm_gate_bwd_kernel,
+        programs_per_band * bands,
+        config,
+        out_ptr=out,
+        grad_out_ptr=grad_out,
+        source=source_of(a.projection()),
+        weights=both_views(a.weight),
+        biases=both_views(a.bias),
+        depthwise_weights=both_views(a.depthwise_weight),
+        depthwise_biases=both_views(a.depthwise_bias),
+        view_images=images // len(a.weight),
+        height=height,
+        width=width,
+        band_rows=cdiv(height, bands),
+        D=a.outputs(),
+        GATE=a.gate,
     )
-
-
-def norm_gate(out: Tensor, a: NormGate) -> None:
-    _run(out, None, a)
-
-
-def gate_gradient(hidden_grad: Tensor, projected: Tensor | None, grad: Tensor, a: NormGate) -> None:
-    _run(hidden_grad, grad, a)
     if projected is not None:
         pointwise.forward(a.projection(), [projected])

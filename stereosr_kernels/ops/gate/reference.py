@@ -1,15 +1,15 @@
 import torch.nn.functional as F
 from torch import Tensor
 
-from stereosr_kernels.ops.depthwise.reference import depthwise
+from stereosr_kernels.ops.depthwise.reference import depthwise_conv2d
 from stereosr_kernels.ops.gate.arguments import NormGate
-from stereosr_kernels.ops.pointwise.reference import pointwise
+from stereosr_kernels.ops.pointwise.reference import pointwise_conv2d
 
 
 def norm_gate(a: NormGate) -> Tensor:
-    hidden = pointwise(a.projection())
+    hidden = pointwise_conv2d(a.projection())
     if a.depthwise_weight:
-        hidden = depthwise(a.stencil(hidden))
+        hidden = depthwise_conv2d(a.stencil(hidden))
     if a.gate == "none":
         return hidden
     first, second = hidden.chunk(2, dim=1)

@@ -3,9 +3,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from stereosr_kernels.native.memory import new_map
 from stereosr_kernels.ops.pointwise.arguments import Pointwise, normalised_projection, projection
 from stereosr_kernels.runtime.checks import check_map, check_parameter, check_vector
-from stereosr_kernels.runtime.tensors import PerView, new_map
+from stereosr_kernels.tensors import PerView
 
 
 class NormMlp(NamedTuple):

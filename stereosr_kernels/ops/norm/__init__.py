@@ -1,8 +1,8 @@
 """LayerNorm over the channels of each pixel.
 
 Back ends provide
-    normalise(out, a)
-    gradients(x_grad, grad, a) -> float32 sums of the weight's and the bias's gradient, each views x C
+    layer_norm2d(out, a)
+    gradients(x_grad, grad_out, a) -> float32 sums of the weight's and the bias's gradient, each views x C
 """
 
 from collections.abc import Collection
@@ -11,18 +11,29 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from stereosr_kernels.backends import kernels
+from stereosr_kernels.native.memory import new_map
 from stereosr_kernels.ops.norm import reference
 from stereosr_kernels.ops.norm.arguments import LayerNorm
 from stereosr_kernels.runtime.arguments import Gradients
-from stereosr_kernels.runtime.backends import kernels
 from stereosr_kernels.runtime.checks import compute_dtype, leading_size
-from stereosr_kernels.runtime.definition import Definition
+from stereosr_kernels.runtime.definition import Definition, backend_forward
 from stereosr_kernels.runtime.operator import Operator
-from stereosr_kernels.runtime.tensors import Shared, new_map, per_view
+from stereosr_kernels.tensors import Shared, per_view
 
 
 class Norm(NamedTuple):
-    """A LayerNorm for another op to apply to its input."""
+    """A LayerNorm for another op to apply to its input, with the formula of `layer_norm2d`.
+
+    Args:
+        weight: C values.
+        bias: C values.
+        eps: Added to the variance. Default: 1e-6.
+
+    Example:
+        >>> sk.ops.Norm(torch.ones(48), torch.zeros(48)).eps
+        1e-06
+    """
 
     weight: Shared | None
     bias: Shared | None
@@ -37,8 +48,19 @@ def layer_norm2d(
 ) -> Tensor:
     """`(x - mean) / sqrt(variance + eps) * weight + bias`, with the biased statistics of each pixel's C channels.
 
-    Like torch's own norms, it is not lowered by autocast: the result has the wider dtype of `x` and `weight`,
-    unless `dtype` names another.
+    Args:
+        x: N x C x H x W.
+        weight: C values.
+        bias: C values.
+        eps: Added to the variance. Default: 1e-6.
+        dtype: Of the result. Default: the wider of those of `x` and `weight`, under autocast too.
+
+    Returns:
+        N x C x H x W.
+
+    Example:
+        >>> sk.ops.layer_norm2d(torch.randn(2, 48, 30, 90), torch.ones(48), torch.zeros(48)).shape
+        torch.Size([2, 48, 30, 90])
     """
     weights, biases = per_view(weight, bias)
     compute_dtype(x, *weights)
@@ -46,14 +68,13 @@ def layer_norm2d(
     return operator(LayerNorm(x, weights, biases, eps, dtype or torch.promote_types(x.dtype, weights[0].dtype)))
 
 
-def forward(a: LayerNorm, outputs: list[Tensor]) -> None:
-    kernels(__name__, a.x).normalise(outputs[0], a)
+forward = backend_forward(__name__, "layer_norm2d")
 
 
-def backward(a: LayerNorm, grad: Tensor, outputs: list[Tensor], wanted: Collection[str]) -> Gradients:
+def backward(a: LayerNorm, grad_out: Tensor, outputs: list[Tensor], wanted: Collection[str]) -> Gradients:
     x_grad = new_map(a.x, a.x.dtype)
-    weight_grad, bias_grad = kernels(__name__, a.x).gradients(x_grad, grad, a)
+    weight_grad, bias_grad = kernels(__name__, a.x).gradients(x_grad, grad_out, a)
     return {"x": x_grad, "norm_weight": weight_grad, "norm_bias": bias_grad}
 
 
-operator = Operator(Definition("layer_norm", LayerNorm, reference.layer_norm, forward, backward))
+operator = Operator(Definition("layer_norm2d", LayerNorm, reference.layer_norm2d, forward, backward))

@@ -1,97 +1,114 @@
-"""LayerNorm in Triton. A tile holds whole pixels, so each map is read once."""
+"""LayerNorm in Triton. A tile holds whole pixels, so each feature map is read once."""
 
 import triton.language as tl
 from torch import Tensor
 
-from stereosr_kernels.ops import partial_sums, tiles
+from stereosr_kernels.native.memory import new_floats
 from stereosr_kernels.ops.norm.arguments import LayerNorm
-from stereosr_kernels.runtime.gpu import kernel, launch, pair
-from stereosr_kernels.runtime.tensors import new_floats
-from stereosr_kernels.runtime.tiling import Products, ceil_div, padded, tiles_per_program, view_tiling
+from stereosr_kernels.ops.norm.gpu_config import backward_config, forward_config
+from stereosr_kernels.triton_utils import layer_norm, partial_sums, tiles
+from stereosr_kernels.triton_utils.launch import BothViews, both_views, kernel, launch
+from stereosr_kernels.triton_utils.layer_norm import Affine, affine_of
+from stereosr_kernels.triton_utils.tiling import cdiv, tiles_per_program, view_tiling
 
 
 @kernel
-def _normalise(
-    out: tl.tensor,
-    x: tl.tensor,
-    norm: tl.tuple,
+def layer_norm2d_fwd_kernel(
+    out_ptr: tl.tensor,
+    x_ptr: tl.tensor,
+    affine: Affine,
     eps: tl.float32,
     view_pixels: tl.int64,
     view_tiles: tl.int32,
     PLAN: tl.constexpr,
-    PIXELS: tl.constexpr,
+    BLOCK_M: tl.constexpr,
 ) -> None:
     C: tl.constexpr = PLAN.channels
-    LANES: tl.constexpr = PLAN.block
+    BLOCK_D: tl.constexpr = PLAN.block
     view = tl.program_id(0) // view_tiles
-    first, live = tiles.pixel_tile(view, tl.program_id(0) % view_tiles, view_pixels, PIXELS)
-    channel = tl.arange(0, LANES)
-    rows = tiles.pixel_rows(x, first, PIXELS, C)
-    moments = tiles.statistics(rows, live, eps, PLAN)
-    tile = tiles.standardised(tiles.load(rows, live, channel, C), moments)
-    tiles.store(tiles.pixel_rows(out, first, PIXELS, C), live, channel, C, tiles.affine(tile, norm, view, channel, C))
+    pixels = tiles.pixels_of_tile(view, tl.program_id(0) % view_tiles, view_pixels, BLOCK_M)
+    channel = tl.arange(0, BLOCK_D)
+    x_ptrs = tiles.pixel_ptrs(x_ptr, pixels.first, BLOCK_M, C)
+    stats = layer_norm.statistics(x_ptrs, pixels.mask, eps, PLAN)
+    x_hat = layer_norm.standardise(tiles.load(x_ptrs, pixels.mask, channel, C), stats)  # [BLOCK_M, BLOCK_D]
+    out_ptrs = tiles.pixel_ptrs(out_ptr, pixels.first, BLOCK_M, C)
+    tiles.store(out_ptrs, pixels.mask, channel, C, layer_norm.apply_affine(x_hat, affine, view, channel, C))
 
 
 @kernel
-def _norm_gradients(
-    x_grad: tl.tensor,
-    partial: tl.tensor,
-    grad: tl.tensor,
-    x: tl.tensor,
-    weights: tl.tuple,
+def layer_norm2d_bwd_kernel(
+    x_grad_ptr: tl.tensor,
+    partial_ptr: tl.tensor,
+    grad_out_ptr: tl.tensor,
+    x_ptr: tl.tensor,
+    weights: BothViews,
     eps: tl.float32,
     view_pixels: tl.int64,
     parts: tl.int32,
     part_tiles: tl.int32,
     PLAN: tl.constexpr,
-    PIXELS: tl.constexpr,
+    BLOCK_M: tl.constexpr,
+    LOOP_STAGES: tl.constexpr,
 ) -> None:
+    """A program takes a run of tiles, and leaves its share of the weight's and the bias's gradient in `partial`."""
     C: tl.constexpr = PLAN.channels
-    LANES: tl.constexpr = PLAN.block
+    BLOCK_D: tl.constexpr = PLAN.block
     view, part = tl.program_id(0) // parts, tl.program_id(0) % parts
-    channel = tl.arange(0, LANES)
+    channel = tl.arange(0, BLOCK_D)
     weight = tiles.load_vector(weights, view, channel, C)[None, :]
-    weight_sums = tl.zeros((PIXELS, LANES), tl.float32)
-    bias_sums = tl.zeros((PIXELS, LANES), tl.float32)
-    for step in tl.range(part_tiles, num_stages=3 if LANES <= 2048 else 1):
-        first, live = tiles.pixel_tile(view, part * part_tiles + step, view_pixels, PIXELS)
-        rows = tiles.pixel_rows(x, first, PIXELS, C)
-        moments = tiles.statistics(rows, live, eps, PLAN)
-        tile = tiles.standardised(tiles.load(rows, live, channel, C), moments)
-        incoming = tiles.load(tiles.pixel_rows(grad, first, PIXELS, C), live, channel, C).to(tl.float32)
-        weight_sums += incoming * tile
-        bias_sums += incoming
-        scaled = incoming * weight
-        along = tl.sum(scaled, 1)[:, None] + tile * tl.sum(scaled * tile, 1)[:, None]
-        tiles.store(
-            tiles.pixel_rows(x_grad, first, PIXELS, C), live, channel, C, (scaled - along / C) * moments[1][:, None]
-        )
-    sums = partial + tl.program_id(0).to(tl.int64) * 2 * C + channel
-    tl.store(sums, tl.sum(weight_sums, 0), channel < C)
-    tl.store(sums + C, tl.sum(bias_sums, 0), channel < C)
+    weight_acc = tl.zeros((BLOCK_M, BLOCK_D), tl.float32)
+    bias_acc = tl.zeros((BLOCK_M, BLOCK_D), tl.float32)
+    for step in tl.range(part_tiles, num_stages=LOOP_STAGES):
+        pixels = tiles.pixels_of_tile(view, part * part_tiles + step, view_pixels, BLOCK_M)
+        x_ptrs = tiles.pixel_ptrs(x_ptr, pixels.first, BLOCK_M, C)
+        stats = layer_norm.statistics(x_ptrs, pixels.mask, eps, PLAN)
+        x_hat = layer_norm.standardise(tiles.load(x_ptrs, pixels.mask, channel, C), stats)  # [BLOCK_M, BLOCK_D]
+        grad_out = tiles.load_pixels(grad_out_ptr, pixels, channel, C).to(tl.float32)  # [BLOCK_M, BLOCK_D]
+        weight_acc += grad_out * x_hat
+        bias_acc += grad_out
+        x_hat_grad = grad_out * weight
+        through_stats = tl.sum(x_hat_grad, 1)[:, None] + x_hat * tl.sum(x_hat_grad * x_hat, 1)[:, None]
+        x_grad_ptrs = tiles.pixel_ptrs(x_grad_ptr, pixels.first, BLOCK_M, C)
+        tiles.store(x_grad_ptrs, pixels.mask, channel, C, (x_hat_grad - through_stats / C) * stats.rstd[:, None])
+    partial_ptrs = partial_ptr + tl.program_id(0).to(tl.int64) * 2 * C + channel
+    tl.store(partial_ptrs, tl.sum(weight_acc, 0), channel < C)
+    tl.store(partial_ptrs + C, tl.sum(bias_acc, 0), channel < C)
 
 
-def _tile(channels: int) -> tuple[int, Products]:
-    """The pixels of a tile, and its one block of channels."""
-    lanes = padded(channels)
-    return max(1, 2048 // lanes), Products(channels, lanes, 0, channels, tl.float32, "ieee", False, True)
+def layer_norm2d(out: Tensor, a: LayerNorm) -> None:
+    views, config = len(a.norm_weight), forward_config(a)
+    view_pixels, view_tiles = view_tiling(a.x, views, config.constexprs["BLOCK_M"])
+    launch(
+        layer_norm2d_fwd_kernel,
+        views * view_tiles,
+        config,
+        out_ptr=out,
+        x_ptr=a.x,
+        affine=affine_of(a.norm_weight, a.norm_bias),
+        eps=a.eps,
+        view_pixels=view_pixels,
+        view_tiles=view_tiles,
+    )
 
 
-def normalise(out: Tensor, a: LayerNorm) -> None:
-    views, channels = len(a.norm_weight), a.x.shape[1]
-    pixels, plan = _tile(channels)
-    view_pixels, view_tiles = view_tiling(a.x, views, pixels)
-    norm = pair(a.norm_weight), pair(a.norm_bias)
-    launch(_normalise, views * view_tiles, out, a.x, norm, a.eps, view_pixels, view_tiles, plan, pixels)
-
-
-def gradients(x_grad: Tensor, grad: Tensor, a: LayerNorm) -> tuple[Tensor, Tensor]:
-    views, channels = len(a.norm_weight), a.x.shape[1]
-    pixels, plan = _tile(channels)
-    view_pixels, view_tiles = view_tiling(a.x, views, pixels)
+def gradients(x_grad: Tensor, grad_out: Tensor, a: LayerNorm) -> tuple[Tensor, Tensor]:
+    views, channels, config = len(a.norm_weight), a.x.shape[1], backward_config(a)
+    view_pixels, view_tiles = view_tiling(a.x, views, config.constexprs["BLOCK_M"])
     part_tiles = tiles_per_program(view_tiles, views)
-    parts = ceil_div(view_tiles, part_tiles)
+    parts = cdiv(view_tiles, part_tiles)
     partial = new_floats(a.x, views, parts, 2 * channels)
-    operands = x_grad, partial, grad, a.x, pair(a.norm_weight), a.eps
-    launch(_norm_gradients, views * parts, *operands, view_pixels, parts, part_tiles, plan, pixels, warps=8)
-    return partial_sums.finish(partial, channels)
+    launch(
+        layer_norm2d_bwd_kernel,
+        views * parts,
+        config,
+        x_grad_ptr=x_grad,
+        partial_ptr=partial,
+        grad_out_ptr=grad_out,
+        x_ptr=a.x,
+        weights=both_views(a.norm_weight),
+        eps=a.eps,
+        view_pixels=view_pixels,
+        parts=parts,
+        part_tiles=part_tiles,
+    )
+    return partial_sums.reduce(partial, channels)

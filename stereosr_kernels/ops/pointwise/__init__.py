@@ -1,32 +1,34 @@
 """The 1x1 convolution, with what comes just before and after it. Below, f(x) is the input after its norm or gain.
 
 Back ends provide
-    project(out, a)
-    project_back(out, grad, a)      out = (grad * scale) @ weight, the gradient of f(x)
-    weight_gradients(grad, a, wanted)
+    pointwise_conv2d(out, a, transposed=False, multiplier=None)
+                                    transposed: out = (x * scale) @ weight, which turns `grad_out` into f(x)'s gradient;
+                                    a multiplier is a map that multiplies the result before the residual is added
+    weight_gradients(grad_out, a, wanted)
                                     -> at least the wanted gradients of the weight, the bias and the scale
     gain_gradients(x_grad, gain_grad, f_grad, a)
-                                    x_grad = f_grad * (gain + pooled_gain), gain_grad = f_grad * x
+                                    x_grad = f_grad * (gain + pooled_gain), gain_grad = f_grad * x; x_grad may be None
 
-With P = grad^T f(x) and S = grad, each summed over a view's pixels, the weight's gradient is scale * P, the bias's is
-scale * S, and the scale's is sum(P * weight) + S * bias. That needs no second projection and no division by the scale.
+With P = grad_out^T f(x) and S = grad_out, each summed over a view's pixels, the weight's gradient is scale * P, the
+bias's is scale * S, and the scale's is sum(P * weight) + S * bias. That needs no second matmul and no division.
 """
 
 from collections.abc import Collection
 
 from torch import Tensor
 
+from stereosr_kernels.backends import kernels
+from stereosr_kernels.native.memory import new_map
 from stereosr_kernels.ops import norm as norm_op
 from stereosr_kernels.ops import pooling
 from stereosr_kernels.ops.norm import NO_NORM, Norm
 from stereosr_kernels.ops.pointwise import reference
 from stereosr_kernels.ops.pointwise.arguments import Pointwise
 from stereosr_kernels.runtime.arguments import Gradients
-from stereosr_kernels.runtime.backends import kernels
 from stereosr_kernels.runtime.checks import compute_dtype
-from stereosr_kernels.runtime.definition import Definition
+from stereosr_kernels.runtime.definition import Definition, backend_forward
 from stereosr_kernels.runtime.operator import Operator
-from stereosr_kernels.runtime.tensors import Shared, new_map, per_view
+from stereosr_kernels.tensors import Shared, per_view
 
 _GAIN_FIELDS = {"x": "gain", "weight": "gain_weight", "bias": "gain_bias"}
 
@@ -46,9 +48,25 @@ def pointwise_conv2d(
 ) -> Tensor:
     """`residual + scale * conv1x1(f(x))`, where `f(x)` is `x`, `norm(x)` or `x * (gain + pooled_gain)`.
 
-    `weight` is O x C or O x C x 1 x 1; `bias` and `scale` hold O values. `gain` has the size of `x`, and with a C x C
-    `gain_weight` it first goes through a 1x1 convolution of its own. `pooled_gain` has the size of a `box_mean` of `x`,
-    and each pixel reads the box around it. Under autocast a float32 residual keeps the result in float32.
+    Args:
+        x: N x C x H x W.
+        weight: D x C or D x C x 1 x 1.
+        bias: D values. Default: none.
+        norm: A `Norm` over the C channels. It cannot be combined with a gain. Default: none.
+        gain: N x C x H x W. Default: none.
+        gain_weight: C x C, for a 1x1 convolution that `gain` goes through first. Default: none.
+        gain_bias: C values, for that convolution. Default: none.
+        pooled_gain: The size of a `box_mean` of `x`. Each pixel reads the box around it. Default: none.
+        scale: D values. Default: none.
+        residual: N x D x H x W. Default: none.
+
+    Returns:
+        N x D x H x W. Under autocast, a float32 residual keeps it in float32.
+
+    Example:
+        >>> x, norm = torch.randn(2, 48, 30, 90), sk.ops.Norm(torch.ones(48), torch.zeros(48))
+        >>> sk.ops.pointwise_conv2d(x, torch.randn(96, 48), norm=norm).shape
+        torch.Size([2, 96, 30, 90])
     """
     norm_weights, norm_biases, weights, biases, scales, gain_weights, gain_biases = per_view(
         norm.weight, norm.bias, weight, bias, scale, gain_weight, gain_bias
@@ -58,8 +76,7 @@ def pointwise_conv2d(
     return operator(Pointwise(*source, weights, biases, scales, residual, dtype, gain_weights, gain_biases))
 
 
-def forward(a: Pointwise, outputs: list[Tensor]) -> None:
-    kernels(__name__, a.x).project(outputs[0], a)
+forward = backend_forward(__name__, "pointwise_conv2d")
 
 
 def evaluate(a: Pointwise) -> Tensor:
@@ -69,28 +86,28 @@ def evaluate(a: Pointwise) -> Tensor:
     return outputs[0]
 
 
-def backward(a: Pointwise, grad: Tensor, outputs: list[Tensor], wanted: Collection[str]) -> Gradients:
+def backward(a: Pointwise, grad_out: Tensor, outputs: list[Tensor], wanted: Collection[str]) -> Gradients:
     if a.gain_weight:
-        return _through_gain_projection(a, grad, wanted)
+        return _through_gain_projection(a, grad_out, wanted)
     gradients: Gradients = {}
     if any(name in wanted for name in ("weight", "bias", "scale")):
-        gradients |= kernels(__name__, a.x).weight_gradients(grad, a, wanted)
+        gradients |= kernels(__name__, a.x).weight_gradients(grad_out, a, wanted)
     if any(name in wanted for name in ("x", "norm_weight", "norm_bias", "gain", "pooled_gain")):
-        gradients |= _input_gradients(a, grad, wanted)
+        gradients |= _input_gradients(a, grad_out, wanted)
     return gradients
 
 
-def _through_gain_projection(a: Pointwise, grad: Tensor, wanted: Collection[str]) -> Gradients:
+def _through_gain_projection(a: Pointwise, grad_out: Tensor, wanted: Collection[str]) -> Gradients:
     inner = {theirs: ours for theirs, ours in _GAIN_FIELDS.items() if ours in wanted}
     layer = a.gain_projection()
-    gradients = backward(a.with_gain(evaluate(layer)), grad, [], [*wanted, "gain"] if inner else wanted)
+    gradients = backward(a.with_gain(evaluate(layer)), grad_out, [], [*wanted, "gain"] if inner else wanted)
     found = backward(layer, gradients["gain"], [], inner) if inner else {}
     return gradients | {ours: found[theirs] for theirs, ours in inner.items()}
 
 
-def _input_gradients(a: Pointwise, grad: Tensor, wanted: Collection[str]) -> Gradients:
+def _input_gradients(a: Pointwise, grad_out: Tensor, wanted: Collection[str]) -> Gradients:
     f_grad = new_map(a.x, a.dtype if a.norm_weight or a.has_gain() else a.x.dtype)
-    kernels(__name__, a.x).project_back(f_grad, grad, a)
+    kernels(__name__, a.x).pointwise_conv2d(f_grad, a.transpose(grad_out), transposed=True)
     if a.norm_weight:
         return norm_op.backward(a.norm(), f_grad, [], wanted)
     if not a.has_gain():
@@ -102,4 +119,4 @@ def _input_gradients(a: Pointwise, grad: Tensor, wanted: Collection[str]) -> Gra
     return gradients
 
 
-operator = Operator(Definition("pointwise", Pointwise, reference.pointwise, forward, backward))
+operator = Operator(Definition("pointwise_conv2d", Pointwise, reference.pointwise_conv2d, forward, backward))

@@ -3,9 +3,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from stereosr_kernels.native.memory import new_map
 from stereosr_kernels.ops.norm.arguments import LayerNorm, check_norm
 from stereosr_kernels.runtime.checks import check_map, check_parameter, check_vector, leading_size
-from stereosr_kernels.runtime.tensors import PerView, new_map, sum_dtype, with_channels
+from stereosr_kernels.tensors import PerView, sum_dtype, with_channels
 
 _ABSENT: PerView = []
 
@@ -39,6 +40,10 @@ class Pointwise(NamedTuple):
     def with_gain(self, projected: Tensor) -> "Pointwise":
         """The same computation, given the result of `gain_projection`."""
         return self._replace(gain=projected, gain_weight=[], gain_bias=[])
+
+    def transpose(self, grad_out: Tensor) -> "Pointwise":
+        """The arguments from which the transposed convolution gives the gradient of f(x)."""
+        return projection(grad_out, self.weight, [], self.dtype)._replace(scale=self.scale)
 
     def check(self) -> None:
         x, views = self.x, len(self.weight)

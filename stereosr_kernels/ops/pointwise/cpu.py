@@ -4,10 +4,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from stereosr_kernels.ops.pointwise.arguments import Pointwise, projection
+from stereosr_kernels.native.cpu import launch_cpu, partial_counts
+from stereosr_kernels.native.memory import new_floats
+from stereosr_kernels.ops.pointwise.arguments import Pointwise
 from stereosr_kernels.runtime.arguments import Gradients
-from stereosr_kernels.runtime.native import launch_cpu
-from stereosr_kernels.runtime.tensors import PerView, new_floats, partial_counts
+from stereosr_kernels.tensors import PerView
 
 
 def keywords(a: Pointwise) -> dict[str, Any]:
@@ -15,12 +16,9 @@ def keywords(a: Pointwise) -> dict[str, Any]:
     return a._asdict() | {"pooled_height": height, "pooled_width": width}
 
 
-def project(out: Tensor, a: Pointwise, transposed: bool = False) -> None:
-    launch_cpu("pointwise", a.x.shape, out=out, outputs=out.shape[1], transposed=transposed, **keywords(a))
-
-
-def project_back(out: Tensor, grad: Tensor, a: Pointwise) -> None:
-    project(out, projection(grad, a.weight, [], a.dtype)._replace(scale=a.scale), transposed=True)
+def pointwise_conv2d(out: Tensor, a: Pointwise, transposed: bool = False, multiplier: Tensor | None = None) -> None:
+    options = {"transposed": transposed, "multiplier": multiplier}
+    launch_cpu("pointwise_conv2d", a.x.shape, out=out, outputs=out.shape[1], **options, **keywords(a))
 
 
 def _rows(*parameters: PerView) -> list[Tensor]:
@@ -32,12 +30,23 @@ def _rows(*parameters: PerView) -> list[Tensor]:
     return [part.view(2, -1) for part in joined.split([2 * parameter[0].numel() for parameter in present])]
 
 
-def weight_gradients(grad: Tensor, a: Pointwise, wanted: Collection[str]) -> Gradients:
-    outputs, inputs = grad.shape[1], a.x.shape[1]
+def weight_gradients(grad_out: Tensor, a: Pointwise, wanted: Collection[str]) -> Gradients:
+    outputs, inputs = grad_out.shape[1], a.x.shape[1]
     counts = partial_counts(a.x, len(a.weight), outputs * inputs)
-    products, sums = new_floats(grad, *counts.values(), outputs, inputs), new_floats(grad, *counts.values(), outputs)
+    products, sums = (
+        new_floats(grad_out, *counts.values(), outputs, inputs),
+        new_floats(grad_out, *counts.values(), outputs),
+    )
     results = {"products": products, "sums": sums}
-    launch_cpu("pointwise_weight_gradients", a.x.shape, grad=grad, outputs=outputs, **results, **counts, **keywords(a))
+    launch_cpu(
+        "pointwise_conv2d_weight_gradients",
+        a.x.shape,
+        grad_out=grad_out,
+        outputs=outputs,
+        **results,
+        **counts,
+        **keywords(a),
+    )
     products, sums = products.sum(1), sums.sum(1)
     if not a.scale:
         return {"weight": products, "bias": sums}
@@ -50,5 +59,5 @@ def weight_gradients(grad: Tensor, a: Pointwise, wanted: Collection[str]) -> Gra
     return gradients
 
 
-def gain_gradients(x_grad: Tensor, gain_grad: Tensor, f_grad: Tensor, a: Pointwise) -> None:
-    launch_cpu("gain_gradients", a.x.shape, grad=f_grad, x_grad=x_grad, gain_grad=gain_grad, **keywords(a))
+def gain_gradients(x_grad: Tensor | None, gain_grad: Tensor, f_grad: Tensor, a: Pointwise) -> None:
+    launch_cpu("gain_gradients", a.x.shape, grad_out=f_grad, x_grad=x_grad, gain_grad=gain_grad, **keywords(a))

@@ -1,47 +1,62 @@
-"""The 1x1 convolution in Triton.
+"""The 1x1 convolution in Triton, from C inputs to D outputs. With the weight transposed, it gives the input's gradient.
 
-A program whose pixels stay on chip reads them once and writes every slab of outputs. Wider pixels stream through one
-program for each slab; these are neighbours, so their repeated reads hit the cache.
+A program whose pixels stay on chip reads them once and writes every block of outputs. Wider pixels stream through one
+program for each block; these are neighbours, so their repeated reads hit the cache.
 """
 
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from stereosr_kernels.ops import pointwise, tiles
+from stereosr_kernels.ops import pointwise
 from stereosr_kernels.ops.pointwise.arguments import Pointwise
 from stereosr_kernels.ops.pointwise.gpu_backward import gain_gradients, weight_gradients
-from stereosr_kernels.ops.pointwise.gpu_result import project_resident, resident_product, weight_tile, write
-from stereosr_kernels.ops.pointwise.gpu_source import Source, locate, read, sizes_of, source_of
-from stereosr_kernels.runtime.gpu import Pair, kernel, launch, pair
-from stereosr_kernels.runtime.precision import layer_allows_tf32
-from stereosr_kernels.runtime.tiling import Products, ceil_div, padded, products, view_tiling
+from stereosr_kernels.ops.pointwise.gpu_config import casts_weight_first, forward_config, fuses_gain_projection
+from stereosr_kernels.ops.pointwise.gpu_epilogue import (
+    Epilogue,
+    dot_resident,
+    load_weight,
+    store_all_outputs,
+    store_result,
+)
+from stereosr_kernels.ops.pointwise.gpu_source import Sizes, Source, load_source, sizes_of, source_of, source_rows
+from stereosr_kernels.triton_utils import matmul, tiles
+from stereosr_kernels.triton_utils.launch import BothViews, both_views, kernel, launch
+from stereosr_kernels.triton_utils.tiles import Pixels
+from stereosr_kernels.triton_utils.tiling import cdiv, view_tiling
 
-__all__ = ["gain_gradients", "project", "project_back", "weight_gradients"]
+__all__ = ["gain_gradients", "pointwise_conv2d", "weight_gradients"]
 
 
 @triton.jit
-def _project_gain(
-    source: Source, place: tl.tuple, weights: tl.tuple, bias: tl.tuple, channel: tl.tensor, PLAN: tl.constexpr
+def _projected_gain(
+    gain_ptr: tl.tensor, pixels: Pixels, weights: BothViews, biases: BothViews, channel: tl.tensor, PLAN: tl.constexpr
 ) -> tl.tensor:
-    view, first, live = place[0], place[1], place[2]
-    pixels = tiles.load_resident(tiles.pixel_rows(source.gain, first, live.shape[0], PLAN.channels), live, PLAN)
-    gain = resident_product(pixels, tiles.of_view(weights, view), channel, PLAN, PLAN.channels, False)
-    if bias is not None:
-        gain += tiles.load_vector(bias, view, channel, PLAN.channels)[None, :]
+    gain_ptrs = tiles.pixel_ptrs(gain_ptr, pixels.first, pixels.mask.shape[0], PLAN.channels)
+    chunks = matmul.load_operand(gain_ptrs, pixels.mask, PLAN).chunks
+    gain = dot_resident(chunks, tiles.select_view(weights, pixels.view), channel, PLAN, PLAN.channels, False)
+    if biases is not None:
+        gain += tiles.load_vector(biases, pixels.view, channel, PLAN.channels)[None, :]
     return gain
 
 
+@triton.jit
+def _streamed_step(acc: tl.tensor, operands: tl.tuple, channel: tl.tensor, PLAN: tl.constexpr) -> tl.tensor:
+    source, rows, weight_ptr, output = operands[:4]
+    D: tl.constexpr = operands[4]
+    TRANSPOSED: tl.constexpr = operands[5]
+    x = load_source(source, rows, channel, PLAN.channels)  # [BLOCK_M, chunk]
+    return matmul.dot(x, load_weight(weight_ptr, channel, output, PLAN.channels, D, TRANSPOSED), acc, PLAN)
+
+
 @kernel
-def _project(
-    out: tl.tensor,
+def pointwise_conv2d_fwd_kernel(
+    out_ptr: tl.tensor,
     source: Source,
-    weights: tl.tuple,
-    bias: tl.tuple,
-    scale: tl.tuple,
-    residual: tl.tensor,
-    gain_weights: tl.tuple,
-    gain_bias: tl.tuple,
+    weights: BothViews,
+    epilogue: Epilogue,
+    gain_weights: BothViews,
+    gain_biases: BothViews,
     view_pixels: tl.int64,
     view_tiles: tl.int32,
     height: tl.int32,
@@ -50,89 +65,59 @@ def _project(
     pooled_width: tl.int32,
     PLAN: tl.constexpr,
     D: tl.constexpr,
-    BACK: tl.constexpr,
-    PIXELS: tl.constexpr,
-    SLAB: tl.constexpr,
+    TRANSPOSED: tl.constexpr,
+    BLOCK_M: tl.constexpr,
+    BLOCK_N: tl.constexpr,
 ) -> None:
     C: tl.constexpr = PLAN.channels
-    SHARING: tl.constexpr = 1 if PLAN.resident else (D + SLAB - 1) // SLAB
-    tile = tl.program_id(0) // SHARING
+    TILE_PROGRAMS: tl.constexpr = 1 if PLAN.resident else (D + BLOCK_N - 1) // BLOCK_N
+    tile = tl.program_id(0) // TILE_PROGRAMS
     view = tile // view_tiles
-    first, live = tiles.pixel_tile(view, tile % view_tiles, view_pixels, PIXELS)
-    place = locate(source, view, first, live, (height, width, pooled_height, pooled_width), PLAN)
-    weight = tiles.of_view(weights, view)
+    pixels = tiles.pixels_of_tile(view, tile % view_tiles, view_pixels, BLOCK_M)
+    rows = source_rows(source, pixels, Sizes(height, width, pooled_height, pooled_width), PLAN)
+    weight_ptr = tiles.select_view(weights, view)
 
     if PLAN.resident:
-        channels = tiles.piece_channels(0, PLAN.block, PLAN.tail)
-        pieces: tl.tuple = ()
-        for piece in tl.static_range(len(channels)):
+        channels = tiles.chunk_channels(0, PLAN.block, PLAN.tail)
+        x: tl.tuple = ()  # [BLOCK_M, C], in chunks
+        for chunk in tl.static_range(len(channels)):
             gain = (
                 None
                 if gain_weights is None
-                else _project_gain(source, place, gain_weights, gain_bias, channels[piece], PLAN)
+                else _projected_gain(source.gain, pixels, gain_weights, gain_biases, channels[chunk], PLAN)
             )
-            pieces = pieces + (read(source, place, channels[piece], C, gain).to(PLAN.dtype),)
-        project_resident(out, pieces, weight, bias, scale, residual, place, PLAN, D, BACK, SLAB)
+            x = x + (load_source(source, rows, channels[chunk], C, gain).to(PLAN.dtype),)
+        store_all_outputs(out_ptr, x, weight_ptr, epilogue, pixels, PLAN, D, TRANSPOSED, BLOCK_N)
     else:
-        output = tl.program_id(0) % SHARING * SLAB + tl.arange(0, SLAB)
-        total = tl.zeros((PIXELS, SLAB), tl.float32)
-        for start in range(0, PLAN.tail_start, PLAN.block):
-            block = start + tl.arange(0, PLAN.block)
-            total = tiles.dot(
-                read(source, place, block, C), weight_tile(weight, block, output, C, D, BACK), total, PLAN
-            )
-        if PLAN.tail > 0:
-            last = PLAN.tail_start + tl.arange(0, PLAN.tail)
-            total = tiles.dot(read(source, place, last, C), weight_tile(weight, last, output, C, D, BACK), total, PLAN)
-        write(out, total, bias, scale, residual, place, output, D)
+        output = tl.program_id(0) % TILE_PROGRAMS * BLOCK_N + tl.arange(0, BLOCK_N)
+        acc = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
+        acc = tiles.fold_channels(_streamed_step, acc, (source, rows, weight_ptr, output, D, TRANSPOSED), PLAN)
+        store_result(out_ptr, acc, epilogue, pixels, output, D)
 
 
-def _register_budget(source: Source, tensor_cores: bool, looping: bool, slab: int) -> int | None:
-    """For the forms that ptxas would squeeze until they spill."""
-    normalised, unaligned = source.norm is not None, source.x.shape[1] % 16 != 0
-    if not tensor_cores:
-        return 255 if normalised or unaligned or source.gain is not None else None
-    if looping and normalised and unaligned and source.x.element_size() == 2:
-        return 255
-    scaled = source.channel_gain is not None and slab <= 64
-    return 128 if scaled or (looping and not normalised) else None
+pointwise_conv2d_bwd_input_kernel = kernel(pointwise_conv2d_fwd_kernel.fn, "pointwise_conv2d_bwd_input_kernel")
 
 
-def _plan(inputs: int, outputs: int, a: Pointwise) -> Products:
-    # Holding a wide pixel pays only if several slabs use it.
-    return products(inputs, a.dtype, layer_allows_tf32(a.weight[0]), resident_bytes=384 if outputs > 64 else 192)
-
-
-def _run(out: Tensor, source: Source, layers: tuple[Pair | Tensor, ...], a: Pointwise, back: bool) -> None:
-    views, inputs, outputs = len(a.weight), source.x.shape[1], out.shape[1]
-    plan = _plan(inputs, outputs, a)
-    looping = plan.resident and outputs > 64
-    widest = 128 if outputs <= 128 and plan.tensor_cores else 64
-    slab = 32 if looping else min(widest, padded(outputs))
-    pixels = 128 if plan.tensor_cores and inputs % 4 == outputs % 4 == 0 else 64
-    view_pixels, view_tiles = view_tiling(out, views, pixels)
-    # Each program reads the whole weight, and a large one in float32 would outweigh its pixels.
-    weights = [weight.to(a.dtype) for weight in a.weight] if looping and inputs > 128 else a.weight
-    launch(
-        _project,
-        views * view_tiles * (1 if plan.resident else ceil_div(outputs, slab)),
-        out,
-        *(source, pair(weights), *layers),
-        *(view_pixels, view_tiles, *sizes_of(a)),
-        *(plan, outputs, back, pixels, slab),
-        warps=8,
-        stages=2,
-        registers=_register_budget(source, plan.tensor_cores, looping, slab),
-    )
-
-
-def project(out: Tensor, a: Pointwise) -> None:
-    # Only narrow pixels leave registers for a second product.
-    if a.gain_weight and not (a.x.shape[1] <= 64 and _plan(a.x.shape[1], out.shape[1], a).resident):
+def pointwise_conv2d(out: Tensor, a: Pointwise, transposed: bool = False, multiplier: Tensor | None = None) -> None:
+    if a.gain_weight and not fuses_gain_projection(a):
         a = a.with_gain(pointwise.evaluate(a.gain_projection()))
-    layers = pair(a.bias), pair(a.scale), a.residual, pair(a.gain_weight), pair(a.gain_bias)
-    _run(out, source_of(a), layers, a, back=False)
-
-
-def project_back(out: Tensor, grad: Tensor, a: Pointwise) -> None:
-    _run(out, Source(grad, channel_gain=pair(a.scale)), (None,) * 5, a, back=True)
+    views, outputs, config = len(a.weight), out.shape[1], forward_config(a, transposed)
+    plan, scale = config.constexprs["PLAN"], both_views(a.scale)
+    view_pixels, view_tiles = view_tiling(out, views, config.constexprs["BLOCK_M"])
+    weights = [weight.to(a.dtype) for weight in a.weight] if casts_weight_first(plan, outputs) else a.weight
+    launch(
+        pointwise_conv2d_bwd_input_kernel if transposed else pointwise_conv2d_fwd_kernel,
+        views * view_tiles * (1 if plan.resident else cdiv(outputs, config.constexprs["BLOCK_N"])),
+        config,
+        out_ptr=out,
+        source=Source(a.x, channel_gain=scale) if transposed else source_of(a),
+        weights=both_views(weights),
+        epilogue=Epilogue(both_views(a.bias), None if transposed else scale, multiplier, a.residual),
+        gain_weights=both_views(a.gain_weight),
+        gain_biases=both_views(a.gain_bias),
+        view_pixels=view_pixels,
+        view_tiles=view_tiles,
+        **sizes_of(a),
+        D=outputs,
+        TRANSPOSED=transposed,
+    )

@@ -1,26 +1,26 @@
 import torch.nn.functional as F
 from torch import Tensor
 
-from stereosr_kernels.ops.norm.reference import layer_norm
+from stereosr_kernels.ops.norm.reference import layer_norm2d
 from stereosr_kernels.ops.pointwise.arguments import Pointwise
 from stereosr_kernels.ops.pooling.reference import spread
-from stereosr_kernels.runtime.tensors import view_by_view
+from stereosr_kernels.tensors import view_by_view
 
 
-def pointwise(a: Pointwise) -> Tensor:
+def pointwise_conv2d(a: Pointwise) -> Tensor:
     if a.gain_weight:
-        a = a.with_gain(pointwise(a.gain_projection()))
-    x = layer_norm(a.norm()) if a.norm_weight else a.x
+        a = a.with_gain(pointwise_conv2d(a.gain_projection()))
+    x = layer_norm2d(a.norm()) if a.norm_weight else a.x
     if a.pooled_gain is not None:
         pooled = spread(a.pooled_gain, x.shape[2], x.shape[3])
         x = x * (pooled if a.gain is None else a.gain + pooled)
     elif a.gain is not None:
         x = x * a.gain
 
-    def project(x: Tensor, weight: Tensor, bias: Tensor | None, scale: Tensor | None) -> Tensor:
+    def one_view(x: Tensor, weight: Tensor, bias: Tensor | None, scale: Tensor | None) -> Tensor:
         kernel = weight.flatten(1)[:, :, None, None].to(a.dtype)
         y = F.conv2d(x.to(a.dtype), kernel, None if bias is None else bias.flatten().to(a.dtype))
         return y if scale is None else y * scale.reshape(-1, 1, 1)
 
-    y = view_by_view(project, x, a.weight, a.bias, a.scale)
+    y = view_by_view(one_view, x, a.weight, a.bias, a.scale)
     return (y if a.residual is None else a.residual + y).to(a.result_dtype())

@@ -1,8 +1,8 @@
 """Means over boxes of pixels.
 
 Back ends provide
-    average(out, x)     the box is the one that gives `out` its size; `out` may have another dtype than `x`
-    total(out, x)       the sum over each whole image
+    box_mean(out, a)    `out` may have another dtype than `a.x`
+    image_sum(out, x)   the sum over each whole image
 """
 
 from collections.abc import Collection
@@ -11,59 +11,68 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from stereosr_kernels.backends import kernels, on_gpu
+from stereosr_kernels.native.memory import new_map, pack
 from stereosr_kernels.ops.pooling import reference
 from stereosr_kernels.ops.pooling.arguments import WHOLE_IMAGE, BoxMean
 from stereosr_kernels.runtime import self_check
 from stereosr_kernels.runtime.arguments import Gradients
-from stereosr_kernels.runtime.backends import kernels, on_gpu
 from stereosr_kernels.runtime.checks import check_tensor
-from stereosr_kernels.runtime.definition import Definition
+from stereosr_kernels.runtime.definition import Definition, backend_forward
 from stereosr_kernels.runtime.operator import Operator
-from stereosr_kernels.runtime.tensors import dense, new_map
 
 
 def box_mean(x: Tensor, box: tuple[int, int] | None = None) -> Tensor:
-    """The mean of every a x b box that fits in the image: N x C x (H - a + 1) x (W - b + 1).
+    """`avg_pool2d(x, box, stride=1)`: the mean of every a x b box that fits in the image, for local pooling.
 
-    The box is clipped to the image. None means the whole image, and gives N x C x 1 x 1.
+    Args:
+        x: N x C x H x W.
+        box: (a, b), which is clipped to the image. Default: the whole image.
+
+    Returns:
+        N x C x (H - a + 1) x (W - b + 1).
+
+    Example:
+        >>> sk.ops.box_mean(torch.randn(2, 48, 60, 90), (45, 135)).shape
+        torch.Size([2, 48, 16, 1])
     """
     check_tensor("the input", x, x)
     height, width = box or (WHOLE_IMAGE, WHOLE_IMAGE)
     return operator(BoxMean(x, height, width, x.dtype))
 
 
-def forward(a: BoxMean, outputs: list[Tensor]) -> None:
-    kernels(__name__, a.x).average(outputs[0], a.x)
+forward = backend_forward(__name__, "box_mean")
 
 
-def backward(a: BoxMean, grad: Tensor, outputs: list[Tensor], wanted: Collection[str]) -> Gradients:
+def backward(a: BoxMean, grad_out: Tensor, outputs: list[Tensor], wanted: Collection[str]) -> Gradients:
     rows, columns = a.box()
     x_grad = new_map(a.x, a.x.dtype)
-    if grad.shape[2:] == (1, 1):
-        torch.div(grad.expand_as(x_grad), rows * columns, out=x_grad)
+    if grad_out.shape[2:] == (1, 1):
+        torch.div(grad_out.expand_as(x_grad), rows * columns, out=x_grad)
     else:
-        kernels(__name__, a.x).average(x_grad, dense(F.pad(grad, (columns - 1, columns - 1, rows - 1, rows - 1))))
+        padded = pack(F.pad(grad_out, (columns - 1, columns - 1, rows - 1, rows - 1)))
+        forward(BoxMean(padded, rows, columns, a.dtype), [x_grad])
     return {"x": x_grad}
 
 
-def gather(grad: Tensor, means: Tensor) -> Tensor:
+def gather(grad_out: Tensor, means: Tensor) -> Tensor:
     """The transpose of `reference.spread`: sums each pixel's gradient into the box that it read."""
-    whole = BoxMean(grad, WHOLE_IMAGE, WHOLE_IMAGE, grad.dtype)
+    whole = BoxMean(grad_out, WHOLE_IMAGE, WHOLE_IMAGE, grad_out.dtype)
     # The caller's own self-check does not reach this kernel, which may not even be installed.
-    if means.shape[2:] == (1, 1) and (not on_gpu(grad) or self_check.trusted(operator.definition, whole, False)):
+    if means.shape[2:] == (1, 1) and (not on_gpu(grad_out) or self_check.trusted(operator.definition, whole, False)):
         sums = new_map(means, means.dtype)
-        kernels(__name__, grad).total(sums, grad)
+        kernels(__name__, grad_out).image_sum(sums, grad_out)
         return sums
-    grad = grad.float()
+    grad_out = grad_out.float()
     for axis in (2, 3):
-        size, count = grad.shape[axis], means.shape[axis]
+        size, count = grad_out.shape[axis], means.shape[axis]
         if count == 1:
-            grad = grad.sum(axis, keepdim=True)
+            grad_out = grad_out.sum(axis, keepdim=True)
         else:
             first = (size - count) // 2 + 1
-            before, middle, after = grad.split([first, count - 2, size - first - count + 2], axis)
-            grad = torch.cat([before.sum(axis, keepdim=True), middle, after.sum(axis, keepdim=True)], axis)
-    return grad
+            before, middle, after = grad_out.split([first, count - 2, size - first - count + 2], axis)
+            grad_out = torch.cat([before.sum(axis, keepdim=True), middle, after.sum(axis, keepdim=True)], axis)
+    return grad_out
 
 
 operator = Operator(Definition("box_mean", BoxMean, reference.box_mean, forward, backward))

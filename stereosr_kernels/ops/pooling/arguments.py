@@ -3,8 +3,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from stereosr_kernels.native.memory import new_map
 from stereosr_kernels.runtime.checks import check_map
-from stereosr_kernels.runtime.tensors import new_map
 
 WHOLE_IMAGE = 1 << 40
 """A box side that no image reaches."""

@@ -1,13 +1,14 @@
 from torch import Tensor
 
-from stereosr_kernels.runtime.cuda import sum_axis
-from stereosr_kernels.runtime.tensors import new_floats, new_map
+from stereosr_kernels.native.cuda import sum_axis
+from stereosr_kernels.native.memory import new_floats, new_map
+from stereosr_kernels.ops.pooling.arguments import BoxMean
 
 _PIXELS_PER_PART = 128
-_ENOUGH_PARTS = 1024  # over the whole batch: several blocks for each processor of the largest cards
+_ENOUGH_PARTS = 1024  # over the whole batch: several blocks for each processor of the largest GPUs
 
 
-def total(out: Tensor, x: Tensor, scale: float = 1.0) -> None:
+def image_sum(out: Tensor, x: Tensor, scale: float = 1.0) -> None:
     batch, channels, height, width = x.shape
     parts = min(height * width // _PIXELS_PER_PART, _ENOUGH_PARTS // batch)
     if parts > 1:
@@ -16,11 +17,12 @@ def total(out: Tensor, x: Tensor, scale: float = 1.0) -> None:
     sum_axis("part_sums", out, x, batch, channels, scale)
 
 
-def average(out: Tensor, x: Tensor) -> None:
+def box_mean(out: Tensor, a: BoxMean) -> None:
+    x = a.x
     batch, channels, height, width = x.shape
     rows, columns = out.shape[2:]
     if rows == columns == 1:
-        total(out, x, 1 / (height * width))
+        image_sum(out, x, 1 / (height * width))
         return
     # Means, since sums could overflow float16. The second pass averages their rounding errors.
     column_means = new_map(x, out.dtype, (batch, channels, rows, width))

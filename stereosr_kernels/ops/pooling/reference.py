@@ -3,7 +3,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from stereosr_kernels.ops.pooling.arguments import WHOLE_IMAGE, BoxMean
-from stereosr_kernels.runtime.tensors import accumulation_dtype
+from stereosr_kernels.tensors import accumulation_dtype
 
 
 def box_mean(a: BoxMean) -> Tensor:

@@ -3,8 +3,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from stereosr_kernels.native.memory import new_floats, new_map
 from stereosr_kernels.runtime.checks import check_map, check_tensor
-from stereosr_kernels.runtime.tensors import PerView, new_floats, new_map, with_channels
+from stereosr_kernels.tensors import PerView, with_channels
 
 MAX_TOKENS = 1024
 MASKED = -100.0

@@ -1,73 +1,97 @@
-"""Window attention in Triton, with an online softmax. A program owns some queries of one head in one window."""
+"""Window attention in Triton, with an online softmax. A program takes some queries of one head in one window."""
 
-from dataclasses import replace
+from typing import NamedTuple
 
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from stereosr_kernels.ops import attention_tiles as attention
-from stereosr_kernels.ops import tiles
 from stereosr_kernels.ops.window import gpu_tiles as windows
 from stereosr_kernels.ops.window.arguments import WindowAttention
 from stereosr_kernels.ops.window.gpu_backward import gradients
-from stereosr_kernels.runtime.gpu import kernel, launch
+from stereosr_kernels.ops.window.gpu_config import forward_config
+from stereosr_kernels.ops.window.gpu_tiles import K, Program, Q, Sizes, Tokens, V
+from stereosr_kernels.triton_utils import matmul, tiles
+from stereosr_kernels.triton_utils.launch import kernel, launch
+from stereosr_kernels.triton_utils.matmul import LOG2_E, Operand
 
-__all__ = ["attend", "gradients"]
+__all__ = ["gradients", "window_attention"]
 
-# A finite first peak, since a table may hold minus infinity for a whole tile of keys.
+# A finite first maximum, since a table may hold minus infinity for a whole tile of keys.
 _LOWEST = tl.constexpr(-3e38)
 
 
-@triton.jit
-def _read_keys(x: tl.tensor, task: tl.tuple, start: tl.tensor, PLAN: tl.constexpr, L: tl.constexpr) -> tl.tuple:
-    """One tile of keys: their numbers, their tokens, the operand k, and the slab's pieces of v."""
-    place, head, _, channels = task
-    key = start + tl.arange(0, L.other)
-    other = windows.tokens_at(place, key, L)
-    value_rows = windows.head_rows(x, other, head, 2, 3, L)
-    values: tl.tuple = ()
-    for piece in tl.static_range(len(channels)):
-        values = values + (tiles.load(value_rows, other[1], channels[piece], L.head_size),)
-    return key, other, attention.operand(windows.head_rows(x, other, head, 1, 3, L), other[1], PLAN), values
+class Queries(NamedTuple):
+    tokens: Tokens
+    q: Operand
+    """[block_m, head_dim]"""
+    table_ptr: tl.tensor
+    head: tl.tensor
+    scale: tl.tensor
+
+
+class KeysAndValues(NamedTuple):
+    tokens: Tokens
+    k: Operand
+    """[block_n, head_dim]"""
+    v: tl.tuple
+    """[block_n, block_d + tail_d]"""
+
+
+class Softmax(NamedTuple):
+    row_max: tl.tensor
+    row_sum: tl.tensor
+    acc: tl.tuple
+    """[block_m, block_d + tail_d]"""
 
 
 @triton.jit
-def _absorb(state: tl.tuple, asking: tl.tuple, asked: tl.tuple, PLAN: tl.constexpr, L: tl.constexpr) -> tl.tuple:
-    """A softmax's (peak, denominator, weighted values) after some more tiles of keys, which share one rescaling."""
-    peak, denominator, totals = state
-    query, own, queries, table, head, scale = asking
-    scores: tl.tuple = ()
-    for step in tl.static_range(len(asked)):
-        key, other, keys, _ = asked[step]
-        biases = windows.bias(table, head, query[:, None], key[None, :], L)
-        scores = scores + (windows.scores(attention.inner_products(queries, keys, PLAN), scale, biases, own, other),)
+def _load_kv(
+    qkv_ptr: tl.tensor, program: Program, start: tl.tensor, PLAN: tl.constexpr, SHAPE: tl.constexpr
+) -> KeysAndValues:
+    tokens = windows.tokens_at(program.window, start + tl.arange(0, SHAPE.block_n), SHAPE)
+    v_ptrs = windows.qkv_ptrs(qkv_ptr, tokens, program.head, V, SHAPE)
+    v: tl.tuple = ()
+    for chunk in tl.static_range(len(program.channels)):
+        v = v + (tiles.load(v_ptrs, tokens.mask, program.channels[chunk], SHAPE.head_dim),)
+    return KeysAndValues(tokens, windows.load_qkv(qkv_ptr, tokens, program.head, K, PLAN, SHAPE), v)
+
+
+@triton.jit
+def _softmax_step(state: Softmax, queries: Queries, kv: tl.tuple, PLAN: tl.constexpr, SHAPE: tl.constexpr) -> Softmax:
+    """Takes in some more tiles of keys and values, which share one rescaling."""
+    scores: tl.tuple = ()  # each [block_m, block_n]
+    for tile in tl.static_range(len(kv)):
+        m, n = queries.tokens, kv[tile].tokens
+        bias = windows.load_bias(queries.table_ptr, queries.head, m.index[:, None], n.index[None, :], SHAPE)
+        qk = matmul.dot_over_channels(queries.q, kv[tile].k, PLAN)
+        scores = scores + (windows.masked_scores(qk, queries.scale, bias, m, n),)
     highest = scores[0]
-    for step in tl.static_range(1, len(asked)):
-        highest = tl.maximum(highest, scores[step])
-    new_peak = tl.maximum(peak, tl.max(highest, 1))
-    decay = tl.exp2((peak - new_peak) * attention.LOG2_E)
-    totals = attention.scale_slab(totals, decay[:, None])
-    weights: tl.tuple = ()
-    for step in tl.static_range(len(asked)):
+    for tile in tl.static_range(1, len(kv)):
+        highest = tl.maximum(highest, scores[tile])
+    new_max = tl.maximum(state.row_max, tl.max(highest, 1))
+    alpha = tl.exp2((state.row_max - new_max) * LOG2_E)
+    acc = matmul.scale_acc(state.acc, alpha[:, None])
+    p: tl.tuple = ()
+    for tile in tl.static_range(len(kv)):
         # Subtracted before scaling: a fused multiply-add would leave the rounding error of a bias like -1e10.
-        weights = weights + (tl.exp2((scores[step] - new_peak[:, None]) * attention.LOG2_E),)
-        sums: tl.tuple = ()
-        for piece in tl.static_range(len(totals)):
-            sums = sums + (tiles.dot(weights[step], asked[step][3][piece], totals[piece], PLAN),)
-        totals = sums
-    added = weights[0]
-    for step in tl.static_range(1, len(asked)):
-        added += weights[step]
-    return new_peak, denominator * decay + tl.sum(added, 1), totals
+        p = p + (tl.exp2((scores[tile] - new_max[:, None]) * LOG2_E),)
+        updated: tl.tuple = ()
+        for chunk in tl.static_range(len(acc)):
+            updated = updated + (matmul.dot(p[tile], kv[tile].v[chunk], acc[chunk], PLAN),)
+        acc = updated
+    p_sum = p[0]
+    for tile in tl.static_range(1, len(kv)):
+        p_sum += p[tile]
+    return Softmax(new_max, state.row_sum * alpha + tl.sum(p_sum, 1), acc)
 
 
 @kernel
-def _attend_windows(
-    out: tl.tensor,
-    log_sums: tl.tensor,
-    x: tl.tensor,
-    table: tl.tensor,
+def window_attention_fwd_kernel(
+    out_ptr: tl.tensor,
+    lse_ptr: tl.tensor,
+    qkv_ptr: tl.tensor,
+    table_ptr: tl.tensor,
     scale: tl.tensor,
     height: tl.int32,
     width: tl.int32,
@@ -76,49 +100,46 @@ def _attend_windows(
     mask_y: tl.int32,
     mask_x: tl.int32,
     PLAN: tl.constexpr,
-    L: tl.constexpr,
+    SHAPE: tl.constexpr,
 ) -> None:
-    TILES: tl.constexpr = L.own_tiles if L.whole else 1
-    task = windows.locate((height, width, roll_y, roll_x, mask_y, mask_x), L.own_tiles // TILES, L)
-    place, head, group, channels = task
-    held: tl.tuple = ()
-    if L.whole:
-        for index in tl.static_range((L.tokens + L.other - 1) // L.other):
-            held = held + (_read_keys(x, task, index * L.other, PLAN, L),)
+    TILES: tl.constexpr = SHAPE.m_tiles if SHAPE.resident_kv else 1
+    program = windows.this_program(Sizes(height, width, roll_y, roll_x, mask_y, mask_x), SHAPE.m_tiles // TILES, SHAPE)
+    head, channels = program.head, program.channels
+    resident_kv: tl.tuple = ()
+    if SHAPE.resident_kv:
+        for index in tl.static_range((SHAPE.tokens + SHAPE.block_n - 1) // SHAPE.block_n):
+            resident_kv = resident_kv + (_load_kv(qkv_ptr, program, index * SHAPE.block_n, PLAN, SHAPE),)
 
     for tile in tl.range(0, TILES, disable_licm=True):
-        query = (group * TILES + tile) * L.own + tl.arange(0, L.own)
-        own = windows.tokens_at(place, query, L)
-        queries = attention.operand(windows.head_rows(x, own, head, 0, 3, L), own[1], PLAN)
-        asking = query, own, queries, table, head, scale
+        query = (program.tile * TILES + tile) * SHAPE.block_m + tl.arange(0, SHAPE.block_m)
+        tokens = windows.tokens_at(program.window, query, SHAPE)
+        queries = Queries(tokens, windows.load_qkv(qkv_ptr, tokens, head, Q, PLAN, SHAPE), table_ptr, head, scale)
         zeros = tl.zeros(query.shape, tl.float32)
-        state = zeros + _LOWEST, zeros, attention.zero_slab(L.own, channels)
-        if L.whole:
-            state = _absorb(state, asking, held, PLAN, L)
+        state = Softmax(zeros + _LOWEST, zeros, matmul.zero_acc(SHAPE.block_m, channels))
+        if SHAPE.resident_kv:
+            state = _softmax_step(state, queries, resident_kv, PLAN, SHAPE)
         else:
-            for start in range(0, L.tokens, L.other):
-                state = _absorb(state, asking, (_read_keys(x, task, start, PLAN, L),), PLAN, L)
+            for start in range(0, SHAPE.tokens, SHAPE.block_n):
+                state = _softmax_step(state, queries, (_load_kv(qkv_ptr, program, start, PLAN, SHAPE),), PLAN, SHAPE)
 
-        peak, denominator, totals = state
-        result = attention.scale_slab(totals, 1.0 / denominator[:, None])
-        windows.store_head(windows.head_rows(out, own, head, 0, 1, L), own[1], channels, result, L)
-        first_slab = tl.program_id(0) % L.slabs == 0
-        tl.store(
-            log_sums + own[0] * L.heads + head, peak * attention.LOG2_E + tl.log2(denominator), own[1] & first_slab
-        )
+        out = matmul.scale_acc(state.acc, 1.0 / state.row_sum[:, None])
+        matmul.store_acc(windows.out_ptrs(out_ptr, tokens, head, SHAPE), tokens.mask, channels, SHAPE.head_dim, out)
+        has_first_channel = tl.program_id(0) % SHAPE.d_splits == 0
+        lse_ptrs = lse_ptr + tokens.pixel * SHAPE.heads + head
+        tl.store(lse_ptrs, state.row_max * LOG2_E + tl.log2(state.row_sum), tokens.mask & has_first_channel)
 
 
-def attend(out: Tensor, log_sums: Tensor, a: WindowAttention) -> None:
-    plan, layout, warps = windows.plan_for(a)
-    # Where they fit on chip, one program holds a whole window's keys and values, and so reads them only once.
-    whole = layout.other == 32 and layout.tokens <= 96
+def window_attention(out: Tensor, lse: Tensor, a: WindowAttention) -> None:
+    config = forward_config(a)
+    shape = config.constexprs["SHAPE"]
     launch(
-        _attend_windows,
-        windows.window_count(a) * layout.heads * (1 if whole else layout.own_tiles) * layout.slabs,
-        out,
-        *(log_sums, a.x, a.table[0], a.scale, *windows.sizes_of(a)),
-        *(plan, replace(layout, whole=whole)),
-        warps=warps,
-        stages=2 if plan.resident and not whole else 1,
-        registers=windows.registers(plan),
+        window_attention_fwd_kernel,
+        windows.window_count(a) * shape.heads * (1 if shape.resident_kv else shape.m_tiles) * shape.d_splits,
+        config,
+        out_ptr=out,
+        lse_ptr=lse,
+        qkv_ptr=a.x,
+        table_ptr=a.table[0],
+        scale=a.scale,
+        **windows.sizes_of(a),
     )

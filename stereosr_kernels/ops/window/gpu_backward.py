@@ -1,75 +1,71 @@
 """The gradients of window attention in Triton.
 
-For queries i and keys j, with g the result's gradient and d = sum(g * result) over a head's channels:
+For queries i and keys j, with `do` the result's gradient and delta = sum(do * out) over a head's channels:
 
-    P = softmax_j(S)                 dS = P (g_i . v_j - d_i)
-    dq_i = scale sum_j dS k_j        dk_j = scale sum_i dS q_i        dv_j = sum_i P g_i
+    P = softmax_j(S)                 dS = P (do_i . v_j - delta_i)
+    dq_i = scale sum_j dS k_j        dk_j = scale sum_i dS q_i        dv_j = sum_i P do_i
 
 Each gradient has one writer. The keys' kernel computes its scores transposed, since some Triton releases miscompile
-the transpose of a product's result on Hopper. The table's gradient is dS summed over the windows, and then over the
-pairs of tokens that share a row.
+the transpose of a matmul's result on Hopper. The table's gradient is dS summed over the windows, and then over the
+(query, key) positions that share a row.
 """
 
-import functools
 from typing import NamedTuple
 
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from stereosr_kernels.ops import attention_tiles as attention
-from stereosr_kernels.ops import tiles
+from stereosr_kernels.native.memory import new_floats
 from stereosr_kernels.ops.window import gpu_tiles as windows
 from stereosr_kernels.ops.window.arguments import WindowAttention
-from stereosr_kernels.runtime.gpu import kernel, launch
-from stereosr_kernels.runtime.tensors import new_floats
-from stereosr_kernels.runtime.tiling import ceil_div, padded, tiles_per_program
+from stereosr_kernels.ops.window.gpu_config import backward_config, bias_gradient_config, table_gradient_config
+from stereosr_kernels.ops.window.gpu_tiles import K, Q, Sizes, Tokens, V
+from stereosr_kernels.triton_utils import matmul, tiles
+from stereosr_kernels.triton_utils.launch import kernel, launch
+from stereosr_kernels.triton_utils.tiling import cdiv, tiles_per_program
 
-# These programs have few warps, so it takes this many times the usual number to fill a card.
+# These programs have few warps, so it takes this many times the usual number to fill a GPU.
 _CROWDING = 4
-_ENTRIES = 16
 
 
 class Saved(NamedTuple):
-    x: Tensor
+    qkv: Tensor
     table: Tensor
-    grad: Tensor
-    log_sums: Tensor
-    alignments: Tensor
-    """d, laid out as `log_sums`. The queries' kernel writes it for the others."""
+    grad_out: Tensor
+    lse: Tensor
+    delta: Tensor
+    """Laid out as `lse`. The queries' kernel writes it for the others."""
 
 
 @triton.jit
-def _as_queries(saved: Saved, tokens: tl.tuple, head: tl.tensor, PLAN: tl.constexpr, L: tl.constexpr) -> tl.tuple:
-    """The operands q and g."""
-    queries = attention.operand(windows.head_rows(saved.x, tokens, head, 0, 3, L), tokens[1], PLAN)
-    return queries, attention.operand(windows.head_rows(saved.grad, tokens, head, 0, 1, L), tokens[1], PLAN)
+def _load_q_do(saved: Saved, tokens: Tokens, head: tl.tensor, PLAN: tl.constexpr, SHAPE: tl.constexpr) -> tl.tuple:
+    q = windows.load_qkv(saved.qkv, tokens, head, Q, PLAN, SHAPE)
+    return q, matmul.load_operand(windows.out_ptrs(saved.grad_out, tokens, head, SHAPE), tokens.mask, PLAN)
 
 
 @triton.jit
-def _as_keys(saved: Saved, tokens: tl.tuple, head: tl.tensor, PLAN: tl.constexpr, L: tl.constexpr) -> tl.tuple:
-    """The operands k and v."""
-    keys = attention.operand(windows.head_rows(saved.x, tokens, head, 1, 3, L), tokens[1], PLAN)
-    return keys, attention.operand(windows.head_rows(saved.x, tokens, head, 2, 3, L), tokens[1], PLAN)
+def _load_k_v(saved: Saved, tokens: Tokens, head: tl.tensor, PLAN: tl.constexpr, SHAPE: tl.constexpr) -> tl.tuple:
+    k = windows.load_qkv(saved.qkv, tokens, head, K, PLAN, SHAPE)
+    return k, windows.load_qkv(saved.qkv, tokens, head, V, PLAN, SHAPE)
 
 
 @triton.jit
-def _statistic(values: tl.tensor, tokens: tl.tuple, head: tl.tensor, L: tl.constexpr) -> tl.tensor:
-    return tl.load(values + tokens[0] * L.heads + head, tokens[1], other=0.0)
+def _load_statistic(ptr: tl.tensor, tokens: Tokens, head: tl.tensor, SHAPE: tl.constexpr) -> tl.tensor:
+    return tl.load(ptr + tokens.pixel * SHAPE.heads + head, tokens.mask, other=0.0)
 
 
 @triton.jit
-def _weights_and_score_gradients(
-    scores: tl.tensor, weight_grad: tl.tensor, log_sums: tl.tensor, alignments: tl.tensor
-) -> tl.tuple:
-    weights = tl.exp2(scores * attention.LOG2_E - log_sums)
-    return weights, weights * (weight_grad - alignments)
+def _softmax_backward(scores: tl.tensor, dp: tl.tensor, lse: tl.tensor, delta: tl.tensor) -> tl.tuple:
+    """P and dS."""
+    p = tl.exp2(scores * matmul.LOG2_E - lse)
+    return p, p * (dp - delta)
 
 
 @kernel
-def _query_gradients(
-    x_grad: tl.tensor,
-    out: tl.tensor,
+def window_attention_bwd_dq_kernel(
+    qkv_grad_ptr: tl.tensor,
+    out_ptr: tl.tensor,
     saved: Saved,
     scale: tl.tensor,
     height: tl.int32,
@@ -79,39 +75,40 @@ def _query_gradients(
     mask_y: tl.int32,
     mask_x: tl.int32,
     PLAN: tl.constexpr,
-    L: tl.constexpr,
+    SHAPE: tl.constexpr,
 ) -> None:
-    place, head, tile, channels = windows.locate((height, width, roll_y, roll_x, mask_y, mask_x), L.own_tiles, L)
-    query = tile * L.own + tl.arange(0, L.own)
-    own = windows.tokens_at(place, query, L)
-    queries, grads = _as_queries(saved, own, head, PLAN, L)
-    log_sums = _statistic(saved.log_sums, own, head, L)[:, None]
+    sizes = Sizes(height, width, roll_y, roll_x, mask_y, mask_x)
+    window, head, tile, channels = windows.this_program(sizes, SHAPE.m_tiles, SHAPE)
+    queries = windows.tokens_at(window, tile * SHAPE.block_m + tl.arange(0, SHAPE.block_m), SHAPE)
+    q, do = _load_q_do(saved, queries, head, PLAN, SHAPE)  # [block_m, head_dim]
+    lse = _load_statistic(saved.lse, queries, head, SHAPE)[:, None]
 
-    results = windows.head_rows(out, own, head, 0, 1, L)
-    alignments = tl.zeros(query.shape, tl.float32)
-    for first in range(0, L.head_size, L.block):
-        channel = first + tl.arange(0, L.block)
-        incoming = tiles.load(grads[0], own[1], channel, L.head_size).to(tl.float32)
-        alignments += tl.sum(incoming * tiles.load(results, own[1], channel, L.head_size).to(tl.float32), 1)
-    tl.store(saved.alignments + own[0] * L.heads + head, alignments, own[1] & (tl.program_id(0) % L.slabs == 0))
+    out_ptrs = windows.out_ptrs(out_ptr, queries, head, SHAPE)
+    delta = tl.zeros(queries.index.shape, tl.float32)
+    for first in range(0, SHAPE.head_dim, SHAPE.block_d):
+        channel = first + tl.arange(0, SHAPE.block_d)
+        do_block = tiles.load(do.ptrs, queries.mask, channel, SHAPE.head_dim).to(tl.float32)
+        delta += tl.sum(do_block * tiles.load(out_ptrs, queries.mask, channel, SHAPE.head_dim).to(tl.float32), 1)
+    delta_ptrs = saved.delta + queries.pixel * SHAPE.heads + head
+    tl.store(delta_ptrs, delta, queries.mask & (tl.program_id(0) % SHAPE.d_splits == 0))
 
-    totals = attention.zero_slab(L.own, channels)
-    for start in range(0, L.tokens, L.other):
-        key = start + tl.arange(0, L.other)
-        other = windows.tokens_at(place, key, L)
-        keys, values = _as_keys(saved, other, head, PLAN, L)
-        biases = windows.bias(saved.table, head, query[:, None], key[None, :], L)
-        scores = windows.scores(attention.inner_products(queries, keys, PLAN), scale, biases, own, other)
-        weight_grad = attention.inner_products(grads, values, PLAN)
-        score_grad = _weights_and_score_gradients(scores, weight_grad, log_sums, alignments[:, None])[1]
-        totals = attention.add_weighted(totals, score_grad, keys[0], other[1], channels, PLAN)
-    totals = attention.scale_slab(totals, scale)
-    windows.store_head(windows.head_rows(x_grad, own, head, 0, 3, L), own[1], channels, totals, L)
+    dq = matmul.zero_acc(SHAPE.block_m, channels)  # [block_m, block_d + tail_d]
+    for start in range(0, SHAPE.tokens, SHAPE.block_n):
+        keys = windows.tokens_at(window, start + tl.arange(0, SHAPE.block_n), SHAPE)
+        k, v = _load_k_v(saved, keys, head, PLAN, SHAPE)  # [block_n, head_dim]
+        bias = windows.load_bias(saved.table, head, queries.index[:, None], keys.index[None, :], SHAPE)
+        scores = windows.masked_scores(matmul.dot_over_channels(q, k, PLAN), scale, bias, queries, keys)
+        dp = matmul.dot_over_channels(do, v, PLAN)  # [block_m, block_n]
+        _p, ds = _softmax_backward(scores, dp, lse, delta[:, None])
+        dq = matmul.dot_into_acc(dq, ds, k.ptrs, keys.mask, channels, PLAN)
+    dq = matmul.scale_acc(dq, scale)
+    dq_ptrs = windows.qkv_ptrs(qkv_grad_ptr, queries, head, Q, SHAPE)
+    matmul.store_acc(dq_ptrs, queries.mask, channels, SHAPE.head_dim, dq)
 
 
 @kernel
-def _key_gradients(
-    x_grad: tl.tensor,
+def window_attention_bwd_dkdv_kernel(
+    qkv_grad_ptr: tl.tensor,
     saved: Saved,
     scale: tl.tensor,
     height: tl.int32,
@@ -121,35 +118,35 @@ def _key_gradients(
     mask_y: tl.int32,
     mask_x: tl.int32,
     PLAN: tl.constexpr,
-    L: tl.constexpr,
+    SHAPE: tl.constexpr,
 ) -> None:
-    place, head, tile, channels = windows.locate((height, width, roll_y, roll_x, mask_y, mask_x), L.own_tiles, L)
-    key = tile * L.own + tl.arange(0, L.own)
-    own = windows.tokens_at(place, key, L)
-    keys, values = _as_keys(saved, own, head, PLAN, L)
+    sizes = Sizes(height, width, roll_y, roll_x, mask_y, mask_x)
+    window, head, tile, channels = windows.this_program(sizes, SHAPE.m_tiles, SHAPE)
+    keys = windows.tokens_at(window, tile * SHAPE.block_m + tl.arange(0, SHAPE.block_m), SHAPE)
+    k, v = _load_k_v(saved, keys, head, PLAN, SHAPE)  # [block_m, head_dim]
 
-    key_totals, value_totals = attention.zero_slab(L.own, channels), attention.zero_slab(L.own, channels)
-    for start in range(0, L.tokens, L.other):
-        query = start + tl.arange(0, L.other)
-        other = windows.tokens_at(place, query, L)
-        queries, grads = _as_queries(saved, other, head, PLAN, L)
-        biases = windows.bias(saved.table, head, query[None, :], key[:, None], L)
-        weights, score_grad = _weights_and_score_gradients(
-            windows.scores(attention.inner_products(keys, queries, PLAN), scale, biases, own, other),
-            attention.inner_products(values, grads, PLAN),
-            _statistic(saved.log_sums, other, head, L)[None, :],
-            _statistic(saved.alignments, other, head, L)[None, :],
+    # Each [block_m, block_d + tail_d].
+    dk, dv = matmul.zero_acc(SHAPE.block_m, channels), matmul.zero_acc(SHAPE.block_m, channels)
+    for start in range(0, SHAPE.tokens, SHAPE.block_n):
+        queries = windows.tokens_at(window, start + tl.arange(0, SHAPE.block_n), SHAPE)
+        q, do = _load_q_do(saved, queries, head, PLAN, SHAPE)  # [block_n, head_dim]
+        bias = windows.load_bias(saved.table, head, queries.index[None, :], keys.index[:, None], SHAPE)
+        p, ds = _softmax_backward(  # keys x queries: [block_m, block_n]
+            windows.masked_scores(matmul.dot_over_channels(k, q, PLAN), scale, bias, keys, queries),
+            matmul.dot_over_channels(v, do, PLAN),
+            _load_statistic(saved.lse, queries, head, SHAPE)[None, :],
+            _load_statistic(saved.delta, queries, head, SHAPE)[None, :],
         )
-        value_totals = attention.add_weighted(value_totals, weights, grads[0], other[1], channels, PLAN)
-        key_totals = attention.add_weighted(key_totals, score_grad, queries[0], other[1], channels, PLAN)
-    key_totals = attention.scale_slab(key_totals, scale)
-    windows.store_head(windows.head_rows(x_grad, own, head, 1, 3, L), own[1], channels, key_totals, L)
-    windows.store_head(windows.head_rows(x_grad, own, head, 2, 3, L), own[1], channels, value_totals, L)
+        dv = matmul.dot_into_acc(dv, p, do.ptrs, queries.mask, channels, PLAN)
+        dk = matmul.dot_into_acc(dk, ds, q.ptrs, queries.mask, channels, PLAN)
+    dk = matmul.scale_acc(dk, scale)
+    matmul.store_acc(windows.qkv_ptrs(qkv_grad_ptr, keys, head, K, SHAPE), keys.mask, channels, SHAPE.head_dim, dk)
+    matmul.store_acc(windows.qkv_ptrs(qkv_grad_ptr, keys, head, V, SHAPE), keys.mask, channels, SHAPE.head_dim, dv)
 
 
 @kernel
-def _bias_gradients(
-    partial: tl.tensor,
+def window_attention_bwd_bias_kernel(
+    partial_ptr: tl.tensor,
     window_count: tl.int32,
     part_windows: tl.int32,
     saved: Saved,
@@ -161,81 +158,99 @@ def _bias_gradients(
     mask_y: tl.int32,
     mask_x: tl.int32,
     PLAN: tl.constexpr,
-    L: tl.constexpr,
+    SHAPE: tl.constexpr,
 ) -> None:
     """Sums one tile of dS over a run of windows, into parts x heads x queries x keys."""
-    ACROSS: tl.constexpr = (L.tokens + L.other - 1) // L.other
-    matrix, tile = tl.program_id(0) // (L.own_tiles * ACROSS), tl.program_id(0) % (L.own_tiles * ACROSS)
-    first, head = matrix // L.heads * part_windows, matrix % L.heads
-    query, key = tile // ACROSS * L.own + tl.arange(0, L.own), tile % ACROSS * L.other + tl.arange(0, L.other)
-    biases = windows.bias(saved.table, head, query[:, None], key[None, :], L)
+    N_TILES: tl.constexpr = (SHAPE.tokens + SHAPE.block_n - 1) // SHAPE.block_n
+    matrix, tile = tl.program_id(0) // (SHAPE.m_tiles * N_TILES), tl.program_id(0) % (SHAPE.m_tiles * N_TILES)
+    first, head = matrix // SHAPE.heads * part_windows, matrix % SHAPE.heads
+    query = tile // N_TILES * SHAPE.block_m + tl.arange(0, SHAPE.block_m)
+    key = tile % N_TILES * SHAPE.block_n + tl.arange(0, SHAPE.block_n)
+    bias = windows.load_bias(saved.table, head, query[:, None], key[None, :], SHAPE)
 
-    total = tl.zeros(biases.shape, tl.float32)
-    for window in tl.range(first, tl.minimum(first + part_windows, window_count), disable_licm=True):
-        place = windows.place_of(window, (height, width, roll_y, roll_x, mask_y, mask_x), L)
-        own, other = windows.tokens_at(place, query, L), windows.tokens_at(place, key, L)
-        queries, grads = _as_queries(saved, own, head, PLAN, L)
-        keys, values = _as_keys(saved, other, head, PLAN, L)
-        total += _weights_and_score_gradients(
-            windows.scores(attention.inner_products(queries, keys, PLAN), scale, biases, own, other),
-            attention.inner_products(grads, values, PLAN),
-            _statistic(saved.log_sums, own, head, L)[:, None],
-            _statistic(saved.alignments, own, head, L)[:, None],
-        )[1]
-    sums = partial + matrix.to(tl.int64) * (L.tokens * L.tokens)
-    tiles.store(sums + query * L.tokens, query < L.tokens, key, L.tokens, total)
+    acc = tl.zeros(bias.shape, tl.float32)  # [block_m, block_n]
+    for index in tl.range(first, tl.minimum(first + part_windows, window_count), disable_licm=True):
+        window = windows.window_at(index, Sizes(height, width, roll_y, roll_x, mask_y, mask_x), SHAPE)
+        queries, keys = windows.tokens_at(window, query, SHAPE), windows.tokens_at(window, key, SHAPE)
+        q, do = _load_q_do(saved, queries, head, PLAN, SHAPE)
+        k, v = _load_k_v(saved, keys, head, PLAN, SHAPE)
+        _p, ds = _softmax_backward(
+            windows.masked_scores(matmul.dot_over_channels(q, k, PLAN), scale, bias, queries, keys),
+            matmul.dot_over_channels(do, v, PLAN),
+            _load_statistic(saved.lse, queries, head, SHAPE)[:, None],
+            _load_statistic(saved.delta, queries, head, SHAPE)[:, None],
+        )
+        acc += ds
+    matrix_ptr = partial_ptr + matrix.to(tl.int64) * (SHAPE.tokens * SHAPE.tokens)
+    tiles.store(matrix_ptr + query * SHAPE.tokens, query < SHAPE.tokens, key, SHAPE.tokens, acc)
 
 
 @kernel
-def _table_gradients(
-    table_grad: tl.tensor,
-    pairs: tl.tensor,
-    ROWS: tl.constexpr,
-    L: tl.constexpr,
-    ENTRIES: tl.constexpr,
-    QUERIES: tl.constexpr,
+def window_attention_bwd_table_kernel(
+    table_grad_ptr: tl.tensor,
+    bias_grad_ptr: tl.tensor,
+    TABLE_ROWS: tl.constexpr,
+    SHAPE: tl.constexpr,
+    BLOCK_M: tl.constexpr,
+    BLOCK_N: tl.constexpr,
 ) -> None:
     """Sums heads x queries x keys into the table. Under a short stride, several offsets share one of its rows."""
-    head, row = tl.program_id(0) % L.heads, tl.program_id(0) // L.heads * ENTRIES + tl.arange(0, ENTRIES)
-    matrix = pairs + head.to(tl.int64) * (L.tokens * L.tokens)
-    total = tl.zeros((ENTRIES, QUERIES), tl.float32)
+    head, row = tl.program_id(0) % SHAPE.heads, tl.program_id(0) // SHAPE.heads * BLOCK_M + tl.arange(0, BLOCK_M)
+    matrix_ptr = bias_grad_ptr + head.to(tl.int64) * (SHAPE.tokens * SHAPE.tokens)
+    acc = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)  # table rows x queries
     # A row's offsets are the lowest one that fits it, and those up to SHARING - 1 lines further down.
-    STRIDE: tl.constexpr = max(L.table_stride, 1)
-    SHARING: tl.constexpr = (2 * L.columns - 2) // STRIDE + 1 if L.table_stride else 2 * L.rows - 1
-    lowest = (tl.maximum(row - (2 * L.columns - 2), 0) + STRIDE - 1) // STRIDE
+    STRIDE: tl.constexpr = max(SHAPE.table_stride, 1)
+    SHARING: tl.constexpr = (2 * SHAPE.columns - 2) // STRIDE + 1 if SHAPE.table_stride else 2 * SHAPE.rows - 1
+    lowest = (tl.maximum(row - (2 * SHAPE.columns - 2), 0) + STRIDE - 1) // STRIDE
     for step in range(SHARING):
-        down = (lowest + step - (L.rows - 1))[:, None]
-        across = (row - (lowest + step) * L.table_stride - (L.columns - 1))[:, None]
-        for start in range(0, L.tokens, QUERIES):
-            query = (start + tl.arange(0, QUERIES))[None, :]
-            y, x = query // L.columns - down, query % L.columns - across
-            inside = (query < L.tokens) & (y >= 0) & (y < L.rows) & (x >= 0) & (x < L.columns)
-            total += tl.load(matrix + query * L.tokens + y * L.columns + x, inside, other=0.0)
-    tl.store(table_grad + row * L.heads + head, tl.sum(total, 1), row < ROWS)
+        down = (lowest + step - (SHAPE.rows - 1))[:, None]
+        across = (row - (lowest + step) * SHAPE.table_stride - (SHAPE.columns - 1))[:, None]
+        for start in range(0, SHAPE.tokens, BLOCK_N):
+            query = (start + tl.arange(0, BLOCK_N))[None, :]
+            y, x = query // SHAPE.columns - down, query % SHAPE.columns - across
+            key_mask = (query < SHAPE.tokens) & (y >= 0) & (y < SHAPE.rows) & (x >= 0) & (x < SHAPE.columns)
+            acc += tl.load(matrix_ptr + query * SHAPE.tokens + y * SHAPE.columns + x, key_mask, other=0.0)
+    tl.store(table_grad_ptr + row * SHAPE.heads + head, tl.sum(acc, 1), row < TABLE_ROWS)
 
 
 def gradients(
-    x_grad: Tensor, grad: Tensor, out: Tensor, log_sums: Tensor, a: WindowAttention, with_table: bool
+    qkv_grad: Tensor, grad_out: Tensor, out: Tensor, lse: Tensor, a: WindowAttention, with_table: bool
 ) -> Tensor | None:
-    plan, layout, warps = windows.plan_for(a)
-    count, heads, tokens = windows.window_count(a), layout.heads, layout.tokens
-    saved = Saved(a.x, a.table[0], grad, log_sums, new_floats(grad, *log_sums.shape))
-    shared = saved, a.scale, *windows.sizes_of(a), plan, layout
-    programs = count * heads * layout.own_tiles * layout.slabs
-    run = functools.partial(launch, warps=warps, stages=2 if plan.resident else 1, registers=windows.registers(plan))
-    run(_query_gradients, programs, x_grad, out, *shared)
-    run(_key_gradients, programs, x_grad, *shared)
-    if not with_table:
-        return None
+    config = backward_config(a)
+    shape = config.constexprs["SHAPE"]
+    saved = Saved(a.x, a.table[0], grad_out, lse, new_floats(grad_out, *lse.shape))
+    shared = {"qkv_grad_ptr": qkv_grad, "saved": saved, "scale": a.scale, **windows.sizes_of(a)}
+    programs = windows.window_count(a) * shape.heads * shape.m_tiles * shape.d_splits
+    launch(window_attention_bwd_dq_kernel, programs, config, out_ptr=out, **shared)
+    launch(window_attention_bwd_dkdv_kernel, programs, config, **shared)
+    return _table_gradient(saved, a) if with_table else None
 
-    score_tiles = heads * layout.own_tiles * ceil_div(tokens, layout.other)
-    part_windows = tiles_per_program(count, ceil_div(score_tiles, _CROWDING))
-    parts = ceil_div(count, part_windows)
-    partial = new_floats(grad, parts, heads, tokens, tokens)
-    run(_bias_gradients, parts * score_tiles, partial, count, part_windows, *shared, stages=1)
-    table_rows = len(saved.table)
-    table_grad = new_floats(grad, table_rows, heads)
-    tiling = _ENTRIES, min(128, padded(tokens))
-    programs = ceil_div(table_rows, _ENTRIES) * heads
-    launch(_table_gradients, programs, table_grad, partial.sum(0), table_rows, layout, *tiling)
+
+def _table_gradient(saved: Saved, a: WindowAttention) -> Tensor:
+    config, count = bias_gradient_config(a), windows.window_count(a)
+    shape = config.constexprs["SHAPE"]
+    score_tiles = shape.heads * shape.m_tiles * cdiv(shape.tokens, shape.block_n)
+    part_windows = tiles_per_program(count, cdiv(score_tiles, _CROWDING))
+    parts = cdiv(count, part_windows)
+    partial = new_floats(a.x, parts, shape.heads, shape.tokens, shape.tokens)
+    launch(
+        window_attention_bwd_bias_kernel,
+        parts * score_tiles,
+        config,
+        partial_ptr=partial,
+        window_count=count,
+        part_windows=part_windows,
+        saved=saved,
+        scale=a.scale,
+        **windows.sizes_of(a),
+    )
+    config, table_grad = table_gradient_config(shape), new_floats(a.x, *saved.table.shape)
+    launch(
+        window_attention_bwd_table_kernel,
+        cdiv(len(table_grad), config.constexprs["BLOCK_M"]) * shape.heads,
+        config,
+        table_grad_ptr=table_grad,
+        bias_grad_ptr=partial.sum(0),
+        TABLE_ROWS=len(table_grad),
+    )
     return table_grad

@@ -1,70 +1,63 @@
-"""What the passes of window attention share on the GPU: where a window's tokens lie, and what is added to their scores.
+"""What the passes of window attention share in Triton: where a window's tokens lie, and what is added to their scores.
 
-A *place* is (the image's first row within the batch, top, left, sizes) of one window of the rolled map, and `sizes` is
-(height, width, roll_y, roll_x, mask_y, mask_x). *Tokens* are (pixel in the map as given, live, mask group).
+`SHAPE` is a `WindowShape`.
 """
 
-from dataclasses import astuple, dataclass
+from typing import NamedTuple
 
 import triton
 import triton.language as tl
 
-from stereosr_kernels.ops import attention_tiles as attention
-from stereosr_kernels.ops import tiles
 from stereosr_kernels.ops.window.arguments import MASKED, WindowAttention
-from stereosr_kernels.runtime.precision import matmuls_allow_tf32
-from stereosr_kernels.runtime.tensors import pixel_count
-from stereosr_kernels.runtime.tiling import Products, ceil_div, padded, products
+from stereosr_kernels.tensors import pixel_count
+from stereosr_kernels.triton_utils import matmul, tiles
+from stereosr_kernels.triton_utils.matmul import Operand
 
 _MASKED = tl.constexpr(MASKED)
+Q, K, V = tl.constexpr(0), tl.constexpr(1), tl.constexpr(2)
+"""The thirds of `qkv`."""
 
 
-@dataclass(frozen=True, repr=False)
-class Layout:
-    """What a kernel is compiled for. Scores come in `own` x `other` tiles, and results in slabs of `block + tail`."""
+class Sizes(NamedTuple):
+    """A kernel takes them one by one, or Triton would specialise on them."""
 
-    rows: int
-    columns: int
-    tokens: int
-    table_stride: int
-    heads: int
-    head_size: int
-    own: int
-    other: int
-    own_tiles: int
-    block: int
-    tail: int
-    slabs: int
-    whole: bool = False
-    """A program holds all keys of a window. Only then do the shorter forms of addressing fit the registers."""
-
-    def __repr__(self) -> str:
-        # Triton builds symbol names and cache keys from this.
-        return "_".join(map(str, astuple(self)))
+    height: tl.tensor
+    width: tl.tensor
+    roll_y: tl.tensor
+    roll_x: tl.tensor
+    mask_y: tl.tensor
+    mask_x: tl.tensor
 
 
-def plan_for(a: WindowAttention) -> tuple[Products, Layout, int]:
-    """The products' plan, the tiles and the number of warps."""
-    tokens, head_size = a.window_height * a.window_width, a.x.shape[1] // (3 * a.heads())
-    plan = products(head_size, a.dtype, matmuls_allow_tf32(), resident_bytes=128, streamed_bytes=64)
-    block, tail = attention.slab(head_size, 64)
-    # Tiles of 64 reach Hopper's faster products, but 90 tokens waste less as 3 x 32.
-    own = 64 if plan.tensor_cores and ceil_div(tokens, 32) % 2 == 0 else min(32, padded(tokens))
-    other = min(own, 32 if plan.resident and (block + tail) * a.dtype.itemsize <= 64 else 16)
-    window = a.window_height, a.window_width, tokens, a.table_stride
-    slab = block, tail, ceil_div(head_size, block + tail)
-    layout = Layout(*window, a.heads(), head_size, own, other, ceil_div(tokens, own), *slab)
-    # With 16 rows to a warp, a softmax needs no exchange between warps.
-    return plan, layout, own // 16 if plan.tensor_cores else 4
+class Window(NamedTuple):
+    """One window of the rolled feature map."""
+
+    image_row: tl.tensor
+    """The image's first row within the batch."""
+    top: tl.tensor
+    left: tl.tensor
+    sizes: Sizes
 
 
-def registers(plan: Products) -> int | None:
-    """A thread's budget. Only resident half-precision products do without one, and run more programs at once."""
-    return None if plan.resident and plan.dtype != tl.float32 else 255
+class Program(NamedTuple):
+    window: Window
+    head: tl.tensor
+    tile: tl.tensor
+    channels: tl.tuple
 
 
-def sizes_of(a: WindowAttention) -> tuple[int, ...]:
-    return *a.x.shape[2:], a.roll_y, a.roll_x, a.mask_y, a.mask_x
+class Tokens(NamedTuple):
+    index: tl.tensor
+    """Within the window."""
+    pixel: tl.tensor
+    """In the feature map as given, before the roll."""
+    mask: tl.tensor
+    region: tl.tensor
+    """Swin's shift mask separates tokens of different regions."""
+
+
+def sizes_of(a: WindowAttention) -> dict[str, int]:
+    return Sizes(a.x.shape[2], a.x.shape[3], a.roll_y, a.roll_x, a.mask_y, a.mask_x)._asdict()
 
 
 def window_count(a: WindowAttention) -> int:
@@ -72,75 +65,83 @@ def window_count(a: WindowAttention) -> int:
 
 
 @triton.jit
-def place_of(window: tl.tensor, sizes: tl.tuple, L: tl.constexpr) -> tl.tuple:
-    across, down = sizes[1] // L.columns, sizes[0] // L.rows
-    band = window // across
-    return (band // down).to(tl.int64) * sizes[0], band % down * L.rows, window % across * L.columns, sizes
+def window_at(index: tl.tensor, sizes: Sizes, SHAPE: tl.constexpr) -> Window:
+    across, down = sizes.width // SHAPE.columns, sizes.height // SHAPE.rows
+    band = index // across
+    image_row = (band // down).to(tl.int64) * sizes.height
+    return Window(image_row, band % down * SHAPE.rows, index % across * SHAPE.columns, sizes)
 
 
 @triton.jit
-def locate(sizes: tl.tuple, GROUPS: tl.constexpr, L: tl.constexpr) -> tl.tuple:
-    """This program's place, head, group of tokens and channels. A window's programs are neighbours, for the cache."""
-    slab, task = tl.program_id(0) % L.slabs, tl.program_id(0) // L.slabs
-    channels = tiles.piece_channels(slab * (L.block + L.tail), L.block, L.tail)
-    return place_of(task // (GROUPS * L.heads), sizes, L), task // GROUPS % L.heads, task % GROUPS, channels
+def this_program(sizes: Sizes, TILES: tl.constexpr, SHAPE: tl.constexpr) -> Program:
+    """`TILES` programs share the tokens of a head. A window's programs are neighbours, for the cache."""
+    split, task = tl.program_id(0) % SHAPE.d_splits, tl.program_id(0) // SHAPE.d_splits
+    channels = tiles.chunk_channels(split * (SHAPE.block_d + SHAPE.tail_d), SHAPE.block_d, SHAPE.tail_d)
+    window = window_at(task // (TILES * SHAPE.heads), sizes, SHAPE)
+    return Program(window, task // TILES % SHAPE.heads, task % TILES, channels)
 
 
 @triton.jit
-def _line_and_column(token: tl.tensor, L: tl.constexpr) -> tl.tuple:
-    if L.whole:
+def _row_and_column(token: tl.tensor, SHAPE: tl.constexpr) -> tl.tuple:
+    if SHAPE.resident_kv:
         # Exact below 1,024. The compiler would divide such small numbers in 16 bits, at several times the cost.
-        line = (token * ((2**20 + L.columns - 1) // L.columns)) >> 20
-        column = token - line * L.columns
+        row = (token * ((2**20 + SHAPE.columns - 1) // SHAPE.columns)) >> 20
+        column = token - row * SHAPE.columns
     else:
-        line, column = token // L.columns, token % L.columns
-    return line, column
+        row, column = token // SHAPE.columns, token % SHAPE.columns
+    return row, column
 
 
 @triton.jit
-def tokens_at(place: tl.tuple, token: tl.tensor, L: tl.constexpr) -> tl.tuple:
-    first_row, top, left, sizes = place
-    height, width, roll_y, roll_x, mask_y, mask_x = sizes
-    line, column = _line_and_column(token, L)
-    y, x = top + line, left + column
-    group = tl.where(y >= height - mask_y, 2, 0) + tl.where(x >= width - mask_x, 1, 0)
+def tokens_at(window: Window, index: tl.tensor, SHAPE: tl.constexpr) -> Tokens:
+    height, width, roll_y, roll_x, mask_y, mask_x = window.sizes
+    row, column = _row_and_column(index, SHAPE)
+    y, x = window.top + row, window.left + column
+    region = tl.where(y >= height - mask_y, 2, 0) + tl.where(x >= width - mask_x, 1, 0)
     y = tl.where(y >= height - roll_y, y + (roll_y - height), y + roll_y)
     x = tl.where(x >= width - roll_x, x + (roll_x - width), x + roll_x)
-    return first_row * width + (y.to(tl.int64) * width + x), token < L.tokens, group
+    return Tokens(index, window.image_row * width + (y.to(tl.int64) * width + x), index < SHAPE.tokens, region)
 
 
 @triton.jit
-def head_rows(
-    x: tl.tensor, tokens: tl.tuple, head: tl.tensor, PART: tl.constexpr, PARTS: tl.constexpr, L: tl.constexpr
+def qkv_ptrs(ptr: tl.tensor, tokens: Tokens, head: tl.tensor, THIRD: tl.constexpr, SHAPE: tl.constexpr) -> tl.tensor:
+    """Pointers to one head of a feature map whose channels are (q|k|v, head, head_dim)."""
+    return ptr + (THIRD * SHAPE.heads + head) * SHAPE.head_dim + tokens.pixel * (3 * SHAPE.heads * SHAPE.head_dim)
+
+
+@triton.jit
+def out_ptrs(ptr: tl.tensor, tokens: Tokens, head: tl.tensor, SHAPE: tl.constexpr) -> tl.tensor:
+    """Pointers to one head of a feature map whose channels are (head, head_dim)."""
+    return ptr + head * SHAPE.head_dim + tokens.pixel * (SHAPE.heads * SHAPE.head_dim)
+
+
+@triton.jit
+def load_qkv(
+    ptr: tl.tensor, tokens: Tokens, head: tl.tensor, THIRD: tl.constexpr, PLAN: tl.constexpr, SHAPE: tl.constexpr
+) -> Operand:
+    return matmul.load_operand(qkv_ptrs(ptr, tokens, head, THIRD, SHAPE), tokens.mask, PLAN)
+
+
+@triton.jit
+def _table_offset(token: tl.tensor, SHAPE: tl.constexpr) -> tl.tensor:
+    row, column = _row_and_column(tl.minimum(token, SHAPE.tokens - 1), SHAPE)
+    return (row * SHAPE.table_stride + column) * SHAPE.heads
+
+
+@triton.jit
+def load_bias(
+    table_ptr: tl.tensor, head: tl.tensor, query: tl.tensor, key: tl.tensor, SHAPE: tl.constexpr
 ) -> tl.tensor:
-    """Pointers to one head of a map whose channels are (part, head, head size)."""
-    return x + (PART * L.heads + head) * L.head_size + tokens[0] * (PARTS * L.heads * L.head_size)
-
-
-@triton.jit
-def store_head(pointers: tl.tensor, live: tl.tensor, channels: tl.tuple, totals: tl.tuple, L: tl.constexpr) -> None:
-    for piece in tl.static_range(len(channels)):
-        tiles.store(pointers, live, channels[piece], L.head_size, totals[piece])
-
-
-@triton.jit
-def _table_offset(token: tl.tensor, L: tl.constexpr) -> tl.tensor:
-    line, column = _line_and_column(tl.minimum(token, L.tokens - 1), L)
-    return (line * L.table_stride + column) * L.heads
-
-
-@triton.jit
-def bias(table: tl.tensor, head: tl.tensor, query: tl.tensor, key: tl.tensor, L: tl.constexpr) -> tl.tensor:
-    """The bias between token numbers, of which one is a column and the other a row."""
-    centre = table + head + ((L.rows - 1) * L.table_stride + L.columns - 1) * L.heads
-    ahead, back = _table_offset(query, L), _table_offset(key, L)
+    """The bias between token indices, of which one is a column and the other a row."""
+    centre = table_ptr + head + ((SHAPE.rows - 1) * SHAPE.table_stride + SHAPE.columns - 1) * SHAPE.heads
+    ahead, back = _table_offset(query, SHAPE), _table_offset(key, SHAPE)
     # From a pointer for each query, an address takes one instruction, not three.
-    return tl.load(centre + ahead - back if L.whole else centre + (ahead - back)).to(tl.float32)
+    return tl.load(centre + ahead - back if SHAPE.resident_kv else centre + (ahead - back)).to(tl.float32)
 
 
 @triton.jit
-def scores(inner: tl.tensor, scale: tl.tensor, biases: tl.tensor, own: tl.tuple, other: tl.tuple) -> tl.tensor:
-    """own x other scores from the inner products, with minus infinity where `other` is padding."""
-    total = inner * scale + biases
-    total = tl.where(own[2][:, None] != other[2][None, :], total + _MASKED, total)
-    return tl.where(other[1][None, :], total, float("-inf"))
+def masked_scores(qk: tl.tensor, scale: tl.tensor, bias: tl.tensor, m: Tokens, n: Tokens) -> tl.tensor:
+    """m x n scores from the inner products, with minus infinity where `n` is padding."""
+    scores = qk * scale + bias
+    scores = tl.where(m.region[:, None] != n.region[None, :], scores + _MASKED, scores)
+    return tl.where(n.mask[None, :], scores, float("-inf"))

@@ -1,6 +1,7 @@
 import torch
 from torch import Tensor
 
+from stereosr_kernels.ops.chunking import in_chunks
 from stereosr_kernels.ops.window.arguments import MASKED, WindowAttention
 
 
@@ -12,28 +13,37 @@ def partition(x: Tensor, rows: int, columns: int) -> Tensor:
 
 def table_index(rows: int, columns: int, stride: int, device: torch.device | str | None = None) -> Tensor:
     """The bias table's row for each (query, key) of a window."""
-    place = (torch.arange(rows, device=device)[:, None] * stride + torch.arange(columns, device=device)).flatten()
-    return place[:, None] - place + (rows - 1) * stride + columns - 1
+    offset = (torch.arange(rows, device=device)[:, None] * stride + torch.arange(columns, device=device)).flatten()
+    return offset[:, None] - offset + (rows - 1) * stride + columns - 1
+
+
+def _regions(size: tuple[int, int], window: tuple[int, int], shift: tuple[int, int], device: torch.device) -> Tensor:
+    """windows x tokens x 1: on which side of the last `shift` rows and columns each token lies."""
+    low, late = (torch.arange(side, device=device) >= side - last for side, last in zip(size, shift, strict=True))
+    return partition((2 * low.long()[:, None] + late.long())[None, None], *window)[0]
 
 
 def apart(size: tuple[int, int], window: tuple[int, int], shift: tuple[int, int], device: torch.device) -> Tensor:
-    """windows x tokens x tokens: whether two tokens lie on different sides of the last `shift` rows or columns."""
-    low, late = (torch.arange(side, device=device) >= side - last for side, last in zip(size, shift, strict=True))
-    group = partition((2 * low.long()[:, None] + late.long())[None, None], *window)[0]
-    return group != group.transpose(-1, -2)
+    """windows x tokens x tokens: whether Swin's shift mask separates two tokens."""
+    regions = _regions(size, window, shift, device)
+    return regions != regions.transpose(-1, -2)
 
 
 def window_attention(a: WindowAttention) -> Tensor:
     batch, channels, height, width = a.x.shape
     rows, columns = a.window_height, a.window_width
     rolled = a.x.to(a.dtype).roll((-a.roll_y, -a.roll_x), (2, 3)) if a.roll_y or a.roll_x else a.x.to(a.dtype)
-    q, k, v = partition(rolled, rows, columns).unflatten(3, (3, a.heads(), -1)).permute(3, 0, 1, 4, 2, 5)
     bias = a.table[0][table_index(rows, columns, a.table_stride, a.x.device)].permute(2, 0, 1)
-    scores = (q * a.scale) @ k.transpose(-1, -2) + bias
-    if a.mask_y or a.mask_x:
-        masked = apart((height, width), (rows, columns), (a.mask_y, a.mask_x), a.x.device)
-        scores = scores + MASKED * masked[:, None].to(scores.dtype)
-    tokens = (scores.softmax(-1).to(a.dtype) @ v).transpose(2, 3)
+    regions = _regions((height, width), (rows, columns), (a.mask_y, a.mask_x), a.x.device)[None, :, None]
+
+    def attend(qkv: Tensor, regions: Tensor) -> Tensor:
+        q, k, v = qkv.unflatten(3, (3, a.heads(), -1)).permute(3, 0, 1, 4, 2, 5)
+        scores = (q * a.scale) @ k.transpose(-1, -2) + bias
+        if a.mask_y or a.mask_x:
+            scores = scores + MASKED * (regions != regions.transpose(-1, -2)).to(scores.dtype)
+        return (scores.softmax(-1).to(a.dtype) @ v).transpose(2, 3)
+
+    tokens = in_chunks(attend, batch * bias.numel(), 1, partition(rolled, rows, columns), regions)
     cells = tokens.reshape(batch, height // rows, width // columns, rows, columns, channels // 3)
     out = cells.transpose(2, 3).reshape(batch, height, width, channels // 3).permute(0, 3, 1, 2)
     return out.roll((a.roll_y, a.roll_x), (2, 3)) if a.roll_y or a.roll_x else out

@@ -17,7 +17,6 @@ IDLE_BYTES_WHEN_GROWING = 128 << 20
 class Pool:
     def __init__(self) -> None:
         self._idle: list[mmap.mmap] = []
-        self._idle_bytes = 0
         self._lock = threading.RLock()  # A garbage collection may return a block while this thread holds it.
 
     def take(self, size: int) -> memoryview:
@@ -32,20 +31,20 @@ class Pool:
             for block in reversed(self._idle):
                 if len(block) == size:
                     self._idle.remove(block)
-                    self._idle_bytes -= size
                     return block
             self.trim(IDLE_BYTES_WHEN_GROWING)
         return None
 
     def trim(self, most_bytes: int) -> None:
         with self._lock:
-            while self._idle_bytes > most_bytes:
-                self._idle_bytes -= len(self._idle.pop(0))
+            # Counted anew each time: Ctrl-C could come between a change to the list and one to a running count.
+            excess = sum(map(len, self._idle)) - most_bytes
+            while excess > 0 and self._idle:
+                excess -= len(self._idle.pop(0))
 
     def _give_back(self, block: mmap.mmap) -> None:
         with self._lock:
             self._idle.append(block)
-            self._idle_bytes += len(block)
             self.trim(MOST_IDLE_BYTES)
 
 

@@ -5,22 +5,18 @@ import functools
 import importlib
 import importlib.util
 from collections.abc import Iterator
-from dataclasses import dataclass
 from types import ModuleType
 
 import torch
 from torch import Tensor
 
+from stereosr_kernels.native import cuda
+from stereosr_kernels.process_wide import ProcessWide
+
 HAS_TRITON = importlib.util.find_spec("triton") is not None
 
 
-@dataclass
-class _Selection:
-    # Process-wide, like torch's own back-end flags: autograd runs backward passes on other threads.
-    name: str = "auto"
-
-
-_selection = _Selection()
+_selection = ProcessWide("auto")
 
 
 @functools.cache
@@ -36,7 +32,7 @@ def instruction_sets() -> tuple[str, ...]:
 
 @contextlib.contextmanager
 def backend(name: str) -> Iterator[None]:
-    """Runs the ops inside the block on one back end, in every thread.
+    """Runs the ops inside the block on one back end, in every thread. Of overlapping blocks, the newest holds.
 
     "auto" picks the tuned kernels, and "reference" plain PyTorch. "avx512", "avx2" and "simd128" pin the CPU kernels
     to one instruction set. "gpu" sends CPU tensors down the GPU path, for emulators and dry runs.
@@ -44,30 +40,27 @@ def backend(name: str) -> Iterator[None]:
     choices = ("auto", "reference", "gpu", *instruction_sets())
     if name not in choices:
         raise ValueError(f"back end {name!r} is not available on this machine; choose from {', '.join(choices)}")
-    previous, _selection.name = _selection.name, name
-    try:
+    with _selection.set_to(name):
         yield
-    finally:
-        _selection.name = previous
 
 
 def selected() -> str:
-    return _selection.name
+    return _selection.value
 
 
 def instruction_set() -> str:
     """The CPU kernel build in use."""
-    return _selection.name if _selection.name in instruction_sets() else instruction_sets()[0]
+    return _selection.value if _selection.value in instruction_sets() else instruction_sets()[0]
 
 
-def has_bfloat16_products() -> bool:
+def has_bfloat16_matmuls() -> bool:
     """Whether that build multiplies bfloat16 with the processor's dot-product instructions."""
-    return cpu_module().pairs_products(instruction_set())
+    return cpu_module().has_bfloat16_matmuls(instruction_set())
 
 
 def reason_for_reference(device: torch.device, dtype: torch.dtype) -> str | None:
     """Why work of this kind runs as plain PyTorch, or None when it runs on the tuned kernels."""
-    if _selection.name == "reference":
+    if _selection.value == "reference":
         return "the reference back end was selected"
     if dtype == torch.float64:
         return "the kernels do not compute in float64"
@@ -80,8 +73,25 @@ def reason_for_reference(device: torch.device, dtype: torch.dtype) -> str | None
     return None if HAS_TRITON else "Triton is not installed"
 
 
+def describe_backend(device: torch.device) -> str:
+    """What float32 work on a device runs on, and why."""
+    if reason := reason_for_reference(device, torch.float32):
+        return f"plain PyTorch, because {reason}"
+    if device.type == "cpu":
+        matmuls = " with bfloat16 matmuls" if has_bfloat16_matmuls() else ""
+        return (
+            f"native {instruction_set()} kernels{matmuls} (this processor runs "
+            f"{', '.join(instruction_sets())}; fastest first), threads: {torch.get_num_threads()}"
+        )
+    name = torch.cuda.get_device_name(device)
+    if cuda.is_built():
+        return f"Triton and CUDA kernels on {name}"
+    return f"Triton kernels on {name}; the CUDA stencils were not built, because the install found no nvcc"
+
+
 def on_gpu(x: Tensor) -> bool:
-    return x.is_cuda or _selection.name == "gpu"
+    """Whether `x` takes the GPU path, as emulators make CPU tensors do."""
+    return x.is_cuda or _selection.value == "gpu"
 
 
 _import_once = functools.cache(importlib.import_module)

@@ -1,5 +1,5 @@
-// The dense 3x3 convolution, as 36 matrix products over runs of Winograd tiles. They are never paired: the transforms
-// magnify rounding too much for bfloat16.
+// The dense 3x3 convolution, as 36 matrix products over runs of Winograd tiles. They are never in bf16x2: the
+// transforms magnify rounding too much for bfloat16.
 #pragma once
 #include "gemm.h"
 #include "winograd.h"
@@ -27,7 +27,7 @@ class MapTile {
     start_ = (tile / across / down * height_ + top_) * line_ + left_ * channels;
   }
 
-  // Calls body(offset, lanes, at, has) for each vector of some channels. at(y, x) is a place in the map if has(y, x).
+  // Calls body(offset, lanes, at, has) for each vector of some channels. at(y, x) is an offset in the map if has(y, x).
   template <class Body>
   INLINED void for_channels(Range channels, Body body) const {
     const bool whole = top_ >= 0 && left_ >= 0 && top_ + kSide <= height_ && left_ + kSide <= width_;
@@ -68,15 +68,15 @@ template <int Halo>
   });
 }
 
-class DenseKernel {
+class Conv3x3Kernel {
  public:
-  DenseKernel(const Job& job, const Dense& a)
+  Conv3x3Kernel(const Job& job, const Conv3x3& a)
       : job_(job),
         a_(a),
         inputs_(job.channels / a.groups),
         outputs_(a.outputs / a.groups),
         filter_step_(place_step(Panels::floats(outputs_, inputs_))),
-        filters_(a.groups * winograd::kPlaces * filter_step_) {
+        filters_(a.groups * winograd::kPoints * filter_step_) {
     const Index vectors = ceil_div(outputs_, kLanes);
     parallel_for(job, a.groups * vectors, 0, [&](Index task, Arena) { pack(task / vectors, task % vectors * kLanes); });
   }
@@ -85,19 +85,19 @@ class DenseKernel {
     const Index width = panel_width(outputs_), stride = padded(inputs_), tiles = tiles_in(job_);
     const Index in_step = place_step(kTilesPerRun * stride), out_step = place_step(kTilesPerRun * width);
     const Index runs = ceil_div(tiles, kTilesPerRun);
-    parallel_for(job_, runs * a_.groups, winograd::kPlaces * (in_step + out_step), [&](Index task, Arena arena) {
+    parallel_for(job_, runs * a_.groups, winograd::kPoints * (in_step + out_step), [&](Index task, Arena arena) {
       const Index group = task % a_.groups, first = task / a_.groups * kTilesPerRun;
       const Range run{first, min(first + kTilesPerRun, tiles)};
-      float *inputs = arena.base, *products = inputs + winograd::kPlaces * in_step;
+      float *inputs = arena.base, *products = inputs + winograd::kPoints * in_step;
       transform_tiles<1>(inputs, in_step, job_, a_.x, job_.channels, run, {group * inputs_, (group + 1) * inputs_});
       for (Index column = 0; column < outputs_; column += width) {
         const Index columns = min(width, outputs_ - column), channel = group * outputs_ + column;
-        for (int place = 0; place < winograd::kPlaces; place++) {
+        for (int point = 0; point < winograd::kPoints; point++) {
           Lookahead ahead(tile_count(run.size(), columns));
-          const float* panel = filter(group, place).at(column);
+          const float* panel = filter(group, point).at(column);
           ahead.add({const_cast<float*>(panel), false}, filter_step_, width * inputs_);
-          multiply(by_rows(inputs + place * in_step, stride), run.size(), Right{panel, columns, width}, inputs_,
-                   FromZero{}, Into{products + place * out_step, width}, &ahead);
+          multiply(by_rows(inputs + point * in_step, stride), run.size(), Right{panel, columns, width}, inputs_,
+                   FromZero{}, Into{products + point * out_step, width}, &ahead);
         }
         finish(products, out_step, width, run, {channel, channel + columns});
       }
@@ -105,8 +105,8 @@ class DenseKernel {
   }
 
  private:
-  Panels filter(Index group, int place) const {
-    return {filters_.data + (group * winograd::kPlaces + place) * filter_step_, outputs_, inputs_};
+  Panels filter(Index group, int point) const {
+    return {filters_.data + (group * winograd::kPoints + point) * filter_step_, outputs_, inputs_};
   }
 
   void pack(Index group, Index column) const {
@@ -142,35 +142,35 @@ class DenseKernel {
   }
 
   const Job& job_;
-  const Dense& a_;
+  const Conv3x3& a_;
   Index inputs_, outputs_, filter_step_;
   Buffer filters_;
 };
 
-inline void dense(const Job& job, const Dense& a) { DenseKernel(job, a).run(); }
+inline void conv3x3(const Job& job, const Conv3x3& a) { Conv3x3Kernel(job, a).run(); }
 
 // A task sums a block of one group's inputs against a block of its outputs, over one part of the tiles.
-inline void dense_weight_gradients(const Job& job, const DenseWeightGradients& a) {
+inline void conv3x3_weight_gradients(const Job& job, const Conv3x3WeightGradients& a) {
   constexpr Index kBlock = 48;
   const Index inputs = job.channels / a.groups, outputs = a.outputs / a.groups;
   const Index in_blocks = ceil_div(inputs, kBlock), out_blocks = ceil_div(outputs, kBlock);
   const Index step = place_step(kTilesPerRun * kBlock), sum_step = place_step(kBlock * kBlock);
   const Index tasks = a.partials.parts * a.groups * out_blocks * in_blocks;
-  parallel_for(job, tasks, winograd::kPlaces * (2 * step + sum_step), [&](Index task, Arena arena) {
+  parallel_for(job, tasks, winograd::kPoints * (2 * step + sum_step), [&](Index task, Arena arena) {
     const Index input = task % in_blocks * kBlock, output = task / in_blocks % out_blocks * kBlock;
     const Index group = task / in_blocks / out_blocks % a.groups, part = task / in_blocks / out_blocks / a.groups;
     const Index columns = min(kBlock, inputs - input), rows = min(kBlock, outputs - output), stride = padded(columns);
     const Index first_input = group * inputs + input, first_output = group * outputs + output;
-    float *pixels = arena.base, *grads = pixels + winograd::kPlaces * step, *sums = grads + winograd::kPlaces * step;
-    fill(sums, winograd::kPlaces * sum_step, 0);
+    float *pixels = arena.base, *grads = pixels + winograd::kPoints * step, *sums = grads + winograd::kPoints * step;
+    fill(sums, winograd::kPoints * sum_step, 0);
     const Range tiles = items_of_partial(a.partials, tiles_in(job), part);
     for (Index first = tiles.begin; first < tiles.end; first += kTilesPerRun) {
       const Range run{first, min(first + kTilesPerRun, tiles.end)};
       transform_tiles<1>(pixels, step, job, a.x, job.channels, run, {first_input, first_input + columns});
-      transform_tiles<0>(grads, step, job, a.grad, a.outputs, run, {first_output, first_output + rows});
-      for (int place = 0; place < winograd::kPlaces; place++) {
-        multiply_add(by_columns(grads + place * step, padded(rows)), rows,
-                     Right{pixels + place * step, columns, stride}, run.size(), sums + place * sum_step, stride);
+      transform_tiles<0>(grads, step, job, a.grad_out, a.outputs, run, {first_output, first_output + rows});
+      for (int point = 0; point < winograd::kPoints; point++) {
+        multiply_add(by_columns(grads + point * step, padded(rows)), rows,
+                     Right{pixels + point * step, columns, stride}, run.size(), sums + point * sum_step, stride);
       }
     }
     for (Index row = 0; row < rows; row++) {

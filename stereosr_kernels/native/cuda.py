@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from stereosr_kernels.runtime.native import addresses
+from stereosr_kernels.native.addresses import addresses
 
 DTYPES = (torch.float32, torch.bfloat16, torch.float16)
 """In the order of `Dtype` in csrc/cuda/calls.h."""

@@ -3,11 +3,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from stereosr_kernels.native.memory import new_map
 from stereosr_kernels.runtime.checks import check_map, check_parameter, check_vector, leading_size
-from stereosr_kernels.runtime.tensors import PerView, new_map, sum_dtype, with_channels
+from stereosr_kernels.tensors import PerView, sum_dtype, with_channels
 
 
-class Dense(NamedTuple):
+class Conv3x3(NamedTuple):
     x: Tensor
     weight: PerView
     bias: PerView

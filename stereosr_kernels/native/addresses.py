@@ -5,8 +5,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from stereosr_kernels.runtime.backends import cpu_module, instruction_set
-
 
 def _address(
     name: str, tensor: Tensor, device: torch.device, dtypes: tuple[torch.dtype, ...], marked: torch.dtype | None
@@ -36,17 +34,3 @@ def addresses(
         elif isinstance(value, Tensor):
             converted[name] = _address(name, value, device, dtypes, marked)
     return converted
-
-
-_CPU = torch.device("cpu")
-
-
-def launch_cpu(kernel: str, shape: tuple[int, ...], **arguments: Any) -> None:
-    """Runs a CPU kernel over an input map of the given shape, on torch's threads."""
-    getattr(cpu_module(), kernel)(
-        instruction_set=instruction_set(),
-        bfloat16=arguments.get("dtype") == torch.bfloat16,
-        threads=torch.get_num_threads(),
-        shape=shape,
-        **addresses(arguments, _CPU, (torch.float32, torch.bfloat16), marked=torch.bfloat16),
-    )

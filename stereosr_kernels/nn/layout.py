@@ -5,8 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from stereosr_kernels.native.memory import can_transpose, transposed
 from stereosr_kernels.runtime.routing import is_eager
-from stereosr_kernels.runtime.tensors import can_transpose, halves, transposed
+from stereosr_kernels.tensors import halves
 
 
 class _Transpose(torch.autograd.Function):

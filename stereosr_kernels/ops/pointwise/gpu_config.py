@@ -1,0 +1,66 @@
+"""Launch settings of the 1x1 convolution."""
+
+import torch
+
+from stereosr_kernels.ops.pointwise.arguments import Pointwise
+from stereosr_kernels.precision import layer_allows_tf32
+from stereosr_kernels.triton_utils.launch import Config, compute_capability
+from stereosr_kernels.triton_utils.tiling import MatmulPlan, matmul_plan, padded
+
+
+def _plan(a: Pointwise, outputs: int) -> MatmulPlan:
+    # Holding a wide pixel pays only if several blocks of outputs use it.
+    resident_bytes = 384 if outputs > 64 else 192
+    return matmul_plan(a.x.shape[1], a.dtype, layer_allows_tf32(a.weight[0]), resident_bytes)
+
+
+def fuses_gain_projection(a: Pointwise) -> bool:
+    """Only narrow pixels leave registers for a second matmul."""
+    return a.x.shape[1] <= 64 and _plan(a, a.weight[0].shape[0]).resident
+
+
+def casts_weight_first(plan: MatmulPlan, outputs: int) -> bool:
+    """Each program reads the whole weight, and a large one in float32 would outweigh its pixels."""
+    return plan.resident and outputs > 64 and plan.channels > 128
+
+
+def forward_config(a: Pointwise, transposed: bool) -> Config:
+    """With `transposed`, for the input's gradient: `a.x` is then the result's gradient."""
+    inputs, outputs = a.x.shape[1], a.weight[0].shape[transposed]
+    plan = _plan(a, outputs)
+    looping = plan.resident and outputs > 64
+    widest = 128 if outputs <= 128 and plan.tensor_cores else 64
+    block_n = 32 if looping else min(widest, padded(outputs))
+    block_m = 128 if plan.tensor_cores and inputs % 4 == outputs % 4 == 0 else 64
+
+    # Budgets for the forms that ptxas would squeeze until they spill.
+    normalised, unaligned = bool(a.norm_weight), inputs % 16 != 0
+    if not plan.tensor_cores:
+        maxnreg = 255 if normalised or unaligned or a.gain is not None else None
+    elif looping and normalised and unaligned and a.x.element_size() == 2:
+        maxnreg = 255
+    else:
+        maxnreg = 128 if (transposed and a.scale and block_n <= 64) or (looping and not normalised) else None
+    return Config({"PLAN": plan, "BLOCK_M": block_m, "BLOCK_N": block_n}, num_warps=8, num_stages=2, maxnreg=maxnreg)
+
+
+def weight_gradient_config(a: Pointwise) -> Config:
+    outputs, inputs = a.weight[0].shape[:2]
+    plan = matmul_plan(inputs, a.dtype, layer_allows_tf32(a.weight[0]))
+    block_m, widest = (32, 128) if plan.tensor_cores else (16, 64)
+    blocks = {"BLOCK_M": block_m, "BLOCK_N": min(widest, padded(outputs)), "BLOCK_D": min(64, padded(inputs))}
+    # The gradient feeds both a matmul and the bias's sum. Where matmuls are asynchronous, Triton pipelines such a loop
+    # with one buffer too few, and overwrites an operand in flight (triton-lang/triton 6691).
+    asynchronous = 90 <= compute_capability(a.x) < 120
+    stages = 1 if asynchronous else 2 if a.dtype == torch.float32 else 3
+    maxnreg = (128 if plan.tensor_cores else 255) if a.pooled_gain is not None else 255 if inputs % 4 else None
+    return Config({"PLAN": plan, **blocks}, num_warps=8, num_stages=stages, maxnreg=maxnreg)
+
+
+def scale_gradient_config(a: Pointwise) -> Config:
+    return Config({"BLOCK_D": min(128, padded(a.x.shape[1])), "WEIGHT_PARTS": 64, "BIAS_PARTS": 256}, num_warps=8)
+
+
+def gain_gradient_config(a: Pointwise) -> Config:
+    block_d = min(64, padded(a.x.shape[1]))
+    return Config({"PLAN": matmul_plan(a.x.shape[1], a.dtype, False), "BLOCK_M": 2048 // block_d, "BLOCK_D": block_d})

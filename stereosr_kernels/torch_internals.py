@@ -1,0 +1,94 @@
+"""Every private name of torch that this package uses. None of them has a public form in torch 2.11 to 2.14."""
+
+import contextlib
+import functools
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.autograd import forward_ad
+from torch.utils._pytree import tree_map_only as tree_map_only
+
+MODULE_ATTRIBUTES = frozenset(vars(nn.Module())) | {"_is_replica", "_former_parameters", "_compiled_call_impl"}
+"""What torch itself keeps in a module's `__dict__`."""
+FORWARD_METHODS = ("forward", "_conv_forward")
+"""A subclass that overrides one of these computes something else."""
+DROPOUT = nn.modules.dropout._DropoutNd
+
+
+def is_exporting() -> bool:
+    """In torch 2.11, `torch.compiler.is_exporting()` is true under `torch.compile` too."""
+    return torch.compiler._is_exporting_flag
+
+
+def is_transforming() -> bool:
+    """Whether a `torch.func` transform or forward-mode differentiation is active."""
+    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+
+
+def is_dispatch_watched() -> bool:
+    """Whether a dispatch mode or the profiler sees each operator."""
+    return torch._C._len_torch_dispatch_stack() > 0 or torch._C._autograd._profiler_enabled()
+
+
+@contextlib.contextmanager
+def autograd_inside_operator() -> Iterator[None]:
+    """Switches autograd on again inside an operator's body, where the dispatcher has switched it off."""
+    autograd = torch._C.DispatchKey.AutogradFunctionality
+    with torch.inference_mode(False), torch._C._SetExcludeDispatchKeyGuard(autograd, False), torch.enable_grad():
+        yield
+
+
+def untraced(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`torch.compiler.disable`, without the seconds that it spends on importing Dynamo."""
+    disabled = torch._disable_dynamo(functools.partial(function))
+    return lambda *values: disabled(*values) if "torch._dynamo" in sys.modules else function(*values)
+
+
+def named_children(module: nn.Module) -> dict[str, Any]:
+    """The live dictionary, which is far quicker to read than `named_children()`, and keeps shared and None entries."""
+    return module._modules
+
+
+def own_parameters(module: nn.Module) -> Mapping[str, Any]:
+    """With those of a `DataParallel` replica, whose `parameters()` is empty."""
+    return module.__dict__.get("_former_parameters") or module._parameters
+
+
+def own_buffers(module: nn.Module) -> Mapping[str, Any]:
+    return module._buffers
+
+
+def has_hooks(module: nn.Module) -> bool:
+    return bool(
+        module._forward_hooks or module._forward_pre_hooks or module._backward_hooks or module._backward_pre_hooks
+    )
+
+
+def with_children(module: nn.Module, children: dict[str, nn.Module]) -> nn.Module:
+    """A shallow copy that holds other children."""
+    shell = module.__new__(type(module))
+    vars(shell).update(vars(module), _modules=children)
+    return shell
+
+
+class DerivedStateModule(nn.Module):
+    """A module whose state dict has entries that it does not store. The public hooks would put them out of order."""
+
+    def derived_state(self) -> dict[str, Tensor]:
+        raise NotImplementedError
+
+    def take_derived_state(self, state_dict: dict[str, Any], prefix: str) -> list[str]:
+        """Removes those entries from a state dict that is being loaded, and returns any errors."""
+        raise NotImplementedError
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        destination.update({prefix + name: tensor for name, tensor in self.derived_state().items()})
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *rest: Any) -> None:
+        *_, errors = rest
+        errors += self.take_derived_state(state_dict, prefix)
+        super()._load_from_state_dict(state_dict, prefix, *rest)

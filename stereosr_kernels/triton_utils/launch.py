@@ -1,0 +1,64 @@
+"""How Triton kernels are declared and launched."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+from triton.runtime import driver
+
+from stereosr_kernels.tensors import PerView
+
+_device_capability = functools.cache(torch.cuda.get_device_capability)
+
+
+class BothViews(NamedTuple):
+    """A per-view argument as kernels take it. The two may be the same tensor."""
+
+    left: Tensor
+    right: Tensor
+
+
+def both_views(parameter: PerView) -> BothViews | None:
+    return BothViews(parameter[0], parameter[-1]) if parameter else None
+
+
+def compute_capability(x: Tensor) -> int:
+    """Of the GPU that holds `x`, such as 90. For an emulator's CPU tensors, that of the target it compiles for."""
+    if not x.is_cuda:
+        return driver.active.get_current_target().arch
+    major, minor = _device_capability(x.device)
+    return 10 * major + minor
+
+
+class Config(NamedTuple):
+    """A kernel's compile-time arguments and launch options, as in `triton.Config`."""
+
+    constexprs: dict[str, Any]
+    num_warps: int = 4
+    num_stages: int = 1
+    maxnreg: int | None = None
+    """A thread's register budget. Left alone, ptxas may spill to fit one more program on a multiprocessor."""
+
+
+def kernel(function: Callable[..., None], name: str | None = None) -> Any:
+    """`triton.jit`, with no specialisation on arguments annotated as integers: one binary serves every image size.
+
+    `name` is what a profiler shows, for a function that serves as a second kernel with other compile-time arguments.
+    """
+    annotations = inspect.get_annotations(function)
+    sizes = [argument for argument, kind in annotations.items() if kind is tl.int32 or kind is tl.int64]
+    return triton.jit(function, do_not_specialize=sizes, repr=lambda _: name or function.__name__)
+
+
+def launch(function: Any, programs: int, config: Config, **arguments: Any) -> None:
+    """Runs a kernel on the device of the first keyword. Only a grid's first axis goes beyond 65,535 programs."""
+    options = {"num_warps": config.num_warps, "num_stages": config.num_stages}
+    if config.maxnreg:
+        options["maxnreg"] = config.maxnreg
+    with torch.cuda.device_of(next(iter(arguments.values()))):
+        function[(programs,)](**arguments, **config.constexprs, **options)
