@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from lion_pytorch import Lion
 from torch import Tensor, nn
 
 import stereosr_kernels as sk
 from stereosr_models.networks import StereoNetwork
+from stereosr_models.training.lion import Lion
 from stereosr_models.training.losses import build_loss
 from stereosr_models.training.patches import Batch
 from stereosr_models.training.processes import Group
@@ -44,7 +44,8 @@ class Learner:
         # The gradient, then the loss and the number of processes that were asked to stop.
         self.exchanged = torch.zeros(len(self.flat) + 2, device=group.device)
         self.flat.grad = self.exchanged[:-2]
-        self.gradient_views = self._split(self.flat.grad)
+        zeros = self.exchanged.new_zeros(_ALIGNMENT)
+        self.paddings = [zeros[: -p.numel() % _ALIGNMENT] for p in self.parameters.values()]
 
         kind = Lion if recipe.optimiser == "lion" else torch.optim.AdamW
         self.optimiser = kind([self.flat], lr=recipe.rate, betas=recipe.betas, weight_decay=recipe.weight_decay)
@@ -69,7 +70,8 @@ class Learner:
             loss = self.loss(self.model.enlarge(views), truth.contiguous()) * (low.shape[1] / self.recipe.batch)
             scaled = self.scaler.scale(loss)
         gradients = torch.autograd.grad(scaled, list(self.parameters.values()))
-        torch._foreach_add_(self.gradient_views, [gradient.reshape(-1) for gradient in gradients])
+        padded = zip((gradient.flatten() for gradient in gradients), self.paddings, strict=True)
+        self.exchanged[:-2].add_(torch.cat([part for pair in padded for part in pair if part.numel()]))
         self.exchanged[-2] += loss.detach()
 
     def find_gradient(self, batch: Batch, stop: bool) -> tuple[float, bool]:
