@@ -16,8 +16,9 @@ from torch import Tensor
 
 from benchmarks.timing import seconds_per_call
 from stereosr_models import devices
+from stereosr_models.version import VERSION
 
-_PACKAGES = ("stereosr", "torch", "triton", "onnxruntime", "openvino")
+_PACKAGES = ("torch", "triton", "onnxruntime", "openvino")
 _LONG_ENOUGH_SECONDS = 0.03
 
 
@@ -29,7 +30,11 @@ def describe() -> dict[str, Any]:
         "threads": torch.get_num_threads(),
         "system": platform.platform(),
         "back_ends": devices.back_ends(),
-        "versions": {"python": platform.python_version(), **{name: installed.get(name) for name in _PACKAGES}},
+        "versions": {
+            "python": platform.python_version(),
+            "stereosr": VERSION,
+            **{name: installed.get(name) for name in _PACKAGES},
+        },
     }
 
 

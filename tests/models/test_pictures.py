@@ -4,7 +4,6 @@ import io
 import struct
 import zlib
 
-import imagecodecs
 import numpy as np
 import pytest
 import tifffile
@@ -14,7 +13,8 @@ from PIL import ExifTags, Image, ImageCms, ImageOps
 
 import stereosr_models as sm
 from stereosr_models.files import atomic_write
-from stereosr_models.media.pictures import read_picture, read_size
+from stereosr_models.media.encoding import encode_png
+from stereosr_models.media.pictures import Picture, read_picture, read_size
 from tests.support.scenes import bilinear_network, pixels, save, texture
 
 RGBA = np.dstack([texture(6, 10), texture(6, 10, 1)[..., 0]])
@@ -62,12 +62,23 @@ def deep(channels):
 
 @pytest.mark.parametrize("channels", [1, 2, 3, 4])
 def test_sixteen_bit_png(tmp_path, channels):
+    imagecodecs = pytest.importorskip("imagecodecs")
     (tmp_path / "in.png").write_bytes(imagecodecs.png_encode(deep(channels)))
     assert_enlarges(imagecodecs.png_decode(enlarged(tmp_path / "in.png").read_bytes()), deep(channels))
 
 
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+@pytest.mark.parametrize("shape", [(1, 1, 1), (64, 3, 2), (150, 200, 3), (65, 1, 4)])
+def test_libpng_reads_back_what_we_write(shape, dtype):
+    imagecodecs = pytest.importorskip("imagecodecs")
+    levels = np.random.default_rng(0).integers(0, np.iinfo(dtype).max + 1, shape, dtype)[::-1, ::-1]
+    found = imagecodecs.png_decode(encode_png(Picture(levels), "comment"))
+    np.testing.assert_array_equal(np.atleast_3d(found), levels, strict=True)
+
+
 @pytest.mark.parametrize("options", [{}, {"compression": "lzw"}, {"byteorder": ">"}, {"planarconfig": "separate"}])
 def test_sixteen_bit_tiff_with_rotation(tmp_path, options):
+    pytest.importorskip("imagecodecs")
     levels = np.moveaxis(deep(3), 2, 0) if "planarconfig" in options else deep(3)
     tifffile.imwrite(tmp_path / "in.tif", levels, photometric="rgb", extratags=[(274, "H", 1, 6)], **options)
     assert np.array_equal(read_picture(tmp_path / "in.tif").levels, np.rot90(deep(3), -1))

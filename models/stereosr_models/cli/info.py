@@ -1,7 +1,8 @@
 """Show which back end runs on each device, and why."""
 
 from argparse import ArgumentParser, Namespace
-from importlib.metadata import version
+
+from stereosr_models.version import VERSION
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -14,7 +15,7 @@ def run(arguments: Namespace) -> int:
     from stereosr_models import devices
     from stereosr_models.checkpoints.published import cache_folder
 
-    print(f"stereosr {version('stereosr')}, torch {torch.__version__}")
+    print(f"stereosr {VERSION}, torch {torch.__version__}")
     for device, description in devices.back_ends().items():
         print(f"{device}: {description}")
     print(f"default device: {devices.default_device()}")

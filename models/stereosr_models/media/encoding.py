@@ -2,29 +2,48 @@
 
 import io
 import struct
-from collections.abc import Sequence
+import zlib
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import imagecodecs
 import numpy as np
 from PIL import Image, JpegImagePlugin, PngImagePlugin
 
 from stereosr_models.media.pictures import MP_ENTRIES, Picture
 
 _JPEG_SIDE = 65500
-_PNG_HEADER_BYTES = 33
+_PNG_SIGNATURE, _PNG_FILTER_UP = b"\x89PNG\r\n\x1a\n", 2
+_PNG_COLOUR_TYPES = {1: 0, 2: 4, 3: 2, 4: 6}
+"""By the number of channels."""
+_PNG_BAND_ROWS = 64
 _MP_DISPARITY, _MP_REPRESENTATIVE = 0x020002, 1 << 29
 
 
 def encode_png(picture: Picture, comment: str) -> bytes:
-    # On photos, stronger settings take several times as long for a slightly smaller file.
-    options = {"level": 1, "filter": imagecodecs.PNG.FILTER.UP, "strategy": imagecodecs.PNG.STRATEGY.RLE}
-    data = bytes(imagecodecs.png_encode(np.ascontiguousarray(picture.levels), **options))
-    chunks = io.BytesIO()
-    PngImagePlugin.putchunk(chunks, b"tEXt", b"comment\0" + comment.encode())
+    """Written here, since Pillow cannot write 16-bit colour."""
+    (height, width, channels), bits = picture.levels.shape, 8 * picture.levels.itemsize
+    file = io.BytesIO()
+    file.write(_PNG_SIGNATURE)
+    PngImagePlugin.putchunk(file, b"IHDR", struct.pack(">IIBB3x", width, height, bits, _PNG_COLOUR_TYPES[channels]))
+    PngImagePlugin.putchunk(file, b"tEXt", b"comment\0" + comment.encode())
     if picture.icc_profile:
-        PngImagePlugin.putchunk(chunks, b"iCCP", b"ICC profile\0\0" + imagecodecs.zlib_encode(picture.icc_profile))
-    return b"".join([data[:_PNG_HEADER_BYTES], chunks.getvalue(), memoryview(data)[_PNG_HEADER_BYTES:]])
+        PngImagePlugin.putchunk(file, b"iCCP", b"ICC profile\0\0" + zlib.compress(picture.icc_profile))
+    for data in filter(None, _compressed_rows(picture.levels)):
+        PngImagePlugin.putchunk(file, b"IDAT", data)
+    PngImagePlugin.putchunk(file, b"IEND")
+    return file.getvalue()
+
+
+def _compressed_rows(levels: np.ndarray) -> Iterator[bytes]:
+    """Each row as its difference from the row above, a band at a time so that the picture is never copied whole."""
+    # On photos, stronger settings take several times as long for a slightly smaller file.
+    compressor, above = zlib.compressobj(level=1, strategy=zlib.Z_RLE), np.zeros((1, levels[0].nbytes), np.uint8)
+    for top in range(0, len(levels), _PNG_BAND_ROWS):
+        band = np.ascontiguousarray(levels[top : top + _PNG_BAND_ROWS], levels.dtype.newbyteorder(">"))
+        rows = band.reshape(len(band), -1).view(np.uint8)
+        yield compressor.compress(np.insert(np.diff(rows, axis=0, prepend=above), 0, _PNG_FILTER_UP, axis=1).data)
+        above = rows[-1:]
+    yield compressor.flush()
 
 
 def encode_jpeg(pictures: Sequence[Picture], comment: str) -> bytes:

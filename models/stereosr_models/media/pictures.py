@@ -1,6 +1,7 @@
 """Reads picture files into arrays."""
 
 import contextlib
+import importlib.util
 import io
 import warnings
 from collections.abc import Iterator
@@ -8,7 +9,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, cast
 
-import imagecodecs
 import numpy as np
 from PIL import ExifTags, Image, ImageCms
 
@@ -71,6 +71,8 @@ def _opened(path: Path) -> Iterator[Image.Image]:
     with path.open("rb") as file, warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
         try:
             with Image.open(file) as image:
+                if _is_deep(image) and not importlib.util.find_spec("imagecodecs"):
+                    raise ValueError("16-bit colour needs the imagecodecs package: pip install imagecodecs")
                 yield image
         except Image.UnidentifiedImageError as error:
             raise ValueError(f"{path} is not a picture in a known format") from error
@@ -102,11 +104,10 @@ def read_eyes(path: Path) -> tuple[Picture, Picture]:
 def _decode(image: Image.Image, path: Path, grid: tuple[int, int]) -> Picture:
     # Reading a PNG's EXIF data may decode it, and TIFF gives its size already turned.
     check_size(min(image.size), max(image.size), grid)
-    deep = image.mode in ("RGB", "RGBA") and image.format in ("PNG", "TIFF") and _bits(image) > 8
     profile = image.info.get("icc_profile") or None
     if image.format == "PPM" and image.mode == "RGB" and _bits(image) > 8:
         raise ValueError("a 16-bit PPM would lose half its bits; save it as a PNG or TIFF")
-    picture = Picture(_deep_levels(image, path), profile) if deep else _from_pillow(image, profile)
+    picture = Picture(_deep_levels(image, path), profile) if _is_deep(image) else _from_pillow(image, profile)
     # Asked after decoding, in which Pillow turns a TIFF itself. `exif_transpose` would fail on any mistyped tag.
     first, reversed_axes = _turn(image)
     levels = np.flip(picture.levels.swapaxes(0, first), reversed_axes)
@@ -133,8 +134,14 @@ def _bits(image: Image.Image) -> int:
     return 16 if ";16" in str(arguments) else 8
 
 
+def _is_deep(image: Image.Image) -> bool:
+    """Whether it is 16-bit colour, of which Pillow would keep only the upper 8 bits."""
+    return image.mode in ("RGB", "RGBA") and image.format in ("PNG", "TIFF") and _bits(image) > 8
+
+
 def _deep_levels(image: Image.Image, path: Path) -> np.ndarray:
-    """Pillow would keep only the upper 8 bits of 16-bit colour."""
+    import imagecodecs
+
     levels = (imagecodecs.png_decode if image.format == "PNG" else imagecodecs.tiff_decode)(path.read_bytes())
     planar = image.format == "TIFF" and image.getexif().get(ExifTags.Base.PlanarConfiguration) == 2
     return np.moveaxis(levels, 0, 2) if planar else levels

@@ -5,7 +5,6 @@ import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from importlib.metadata import version
 from pathlib import Path
 
 from stereosr_models.files import Inputs, atomic_write
@@ -15,6 +14,7 @@ from stereosr_models.media.pictures import Picture
 from stereosr_models.progress import progress_bar
 from stereosr_models.upscaling.jobs import Job
 from stereosr_models.upscaling.upscaler import Upscaler
+from stereosr_models.version import VERSION
 
 _STAMP = "stereosr "
 
@@ -44,7 +44,7 @@ def _counting(unit: str) -> Iterator[Callable[[int], None]]:
 class Batch:
     def __init__(self, upscaler: Upscaler, swap_eyes: bool, jobs: list[Job]) -> None:
         self.upscaler, self.swap_eyes = upscaler, swap_eyes
-        self.settings = repr((version("stereosr"), upscaler.digest(), swap_eyes))
+        self.settings = repr((VERSION, upscaler.digest(), swap_eyes))
         self.inputs = Inputs(source for job in jobs for source in job.sources)
         self.claimed: dict[str, Path] = {}
 
