@@ -20,6 +20,8 @@ settings.register_profile(
     database=None,
     suppress_health_check=list(HealthCheck),
 )
+# On a GPU with an empty cache, each example compiles kernels of its own.
+settings.register_profile("brief", settings.get_profile("quick"), max_examples=3)
 settings.load_profile("quick")
 
 
@@ -67,7 +69,7 @@ def device(request, monkeypatch):
     elif request.param in remote.PROCESSORS:
         context = remote.on_arm(request.param)
     else:
-        if request.param not in instruction_sets():
+        if request.param not in ("auto", *instruction_sets()):
             pytest.skip(f"this processor lacks {request.param}")
         context = sk.backend(request.param)
     with context:

@@ -5,18 +5,19 @@ import contextlib
 import os
 import signal
 import sys
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Sequence
 from pathlib import Path
 
-from benchmarks.card import checks, contests
-from benchmarks.card.processes import Worker, WorkerError
+from benchmarks.card import checks, contests, headline
+from benchmarks.card.processes import Worker, attempt
 from benchmarks.card.session import ROOT, Session
 
-PARTS = ("tests", "cvhssr", "training", "swinfsr", "ops-forward", "ops-backward", "sanitizer")
+PARTS = ("headline", "tests", "cvhssr", "training", "swinfsr", "ops-forward", "ops-backward", "sanitizer")
 """The most important first."""
 
-_CHECKS = {"tests": checks.tests, "sanitizer": checks.sanitizer}
-_BUILD_SECONDS, _DESCRIPTION_SECONDS = 300, 90
+_CHECKS = {"tests": checks.gpu_tests, "sanitizer": checks.sanitizer}
+_BUILD_SECONDS, _DESCRIPTION_SECONDS = 240, 60
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -25,7 +26,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--part", nargs="+", choices=PARTS, default=list(PARTS), help="default: all, in this order")
     add("--case", nargs="+", metavar="PATTERN", default=["*"], help="time only these ops")
     add("--peer", nargs="*", metavar="PATTERN", default=["*"], help="time only these baselines, or none")
-    add("--minutes", type=float, default=7, help="the time limit of each part (default: 7)")
+    add("--minutes", type=float, default=7, help="the time limit of each part but headline (default: 7)")
     add("--out", type=Path, default=ROOT / "out" / "card", help="the folder to add results to (default: out/card)")
     add("--commit", help="the commit to record, for a copy with no history")
     add("--no-build", action="store_true", help="use the native modules that are there")
@@ -33,19 +34,9 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _attempt(session: Session, name: str, seconds: float, part: Callable[..., None], *arguments: object) -> bool:
-    session.begin(name, seconds)
-    try:
-        part(session, *arguments)
-    except (OSError, WorkerError) as error:
-        session.record(name, str(error), failed=True)
-        return False
-    return True
-
-
 def main(argv: Sequence[str] | None = None) -> int:
     """The status is 1 if a step failed or our values were wrong. A missed speed target is only reported."""
-    parser = _parser()
+    started, parser = time.monotonic(), _parser()
     options = parser.parse_args(argv)
     if not options.minutes > 0:
         parser.error("--minutes must be above 0")
@@ -62,16 +53,18 @@ def main(argv: Sequence[str] | None = None) -> int:
     if options.rehearse:
         session.say("A rehearsal in emulators: its times and verdicts say nothing about a card.")
     if not options.no_build:
-        _attempt(session, "build", _BUILD_SECONDS, checks.build)
+        attempt(session, "build", _BUILD_SECONDS, checks.build)
     with contextlib.closing(Worker("benchmarks.card.measuring", session.log)) as worker:
         # With no card every test would skip, and the run would look like a pass.
-        if _attempt(session, "machine", _DESCRIPTION_SECONDS, contests.describe_machine, worker, options.commit):
+        if attempt(session, "machine", _DESCRIPTION_SECONDS, contests.describe_machine, worker, options.commit):
+            if "headline" in options.part:
+                headline.run(session, worker, started + headline.SECONDS)
             for name in options.part:
                 if name in _CHECKS:
                     worker.close()  # Frees the card's memory.
-                    _attempt(session, name, options.minutes * 60, _CHECKS[name])
-                else:
-                    _attempt(session, name, options.minutes * 60, contests.contest, worker)
+                    attempt(session, name, options.minutes * 60, _CHECKS[name])
+                elif name != "headline":
+                    attempt(session, name, options.minutes * 60, contests.contest, worker, name)
     session.say(f"\nFailed: {'; '.join(session.failures) or 'nothing'}. Results are in {session.folder}.")
     return 1 if session.failures else 0
 

@@ -2,9 +2,13 @@
 
 import os
 import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
 
+from benchmarks.card import outcomes
 from benchmarks.card.processes import Finished, run_all
-from benchmarks.card.session import ROOT, Session
+from benchmarks.card.session import ROOT, Session, append
 
 SANITIZERS = ("memcheck", "racecheck", "synccheck", "initcheck")
 _MOST_SHARDS = 12
@@ -13,7 +17,7 @@ _MOST_SHARDS = 12
 def _record(session: Session, step: str, finished: Finished) -> bool:
     session.record(step, f"{step}: {finished.describe()}", finished.status != 0, status=finished.status)
     for line in finished.output.splitlines():
-        if line.startswith("ERROR") or " FAILED " in line:
+        if line.startswith("ERROR"):
             session.say(f"    {line[:200]}")
     return finished.status == 0
 
@@ -42,17 +46,42 @@ def build(session: Session) -> None:
             return
 
 
-def tests(session: Session) -> None:
-    """Dealt out to several processes, because most of the time goes on compiling Triton kernels on the CPU."""
-    pytest = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider"]
+def gpu_tests(session: Session, options: Sequence[str] = (), beside: Sequence[Sequence[str]] = ()) -> None:
+    """Dealt out to several processes, because most of the time goes on compiling Triton kernels on the CPU.
+
+    `options` are for pytest. The commands in `beside` run at the same time, and their outcome is only logged.
+    """
+    pytest = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", *options]
     selection = ["tests/ops/test_norm.py", "-k", "emulated"] if session.rehearsal else ["-m", "cuda"]
     (collection,) = run_all(session, [[*pytest, *selection, "-q", "--collect-only", "--continue-on-collection-errors"]])
     _record(session, "collection", collection)
     names = [line for line in collection.output.splitlines() if line.startswith("tests/") and "::" in line]
+    run_tests(session, pytest, names, beside)
+
+
+def run_tests(session: Session, pytest: list[str], names: list[str], beside: Sequence[Sequence[str]] = ()) -> None:
     count = min(len(names), os.cpu_count() or 1, _MOST_SHARDS)
-    shards = [[*pytest, "-v", "--tb=short", *names[index::count]] for index in range(count)]
-    for index, finished in enumerate(run_all(session, shards, OMP_NUM_THREADS="1"), 1):
-        _record(session, f"shard {index} of {count}", finished)
+    shards = [[*pytest, "-p", outcomes.__name__, "--tb=short", *names[index::count]] for index in range(count)]
+    with tempfile.TemporaryDirectory() as folder:
+        finished = run_all(session, [*shards, *beside], OMP_NUM_THREADS="1", **{outcomes.FOLDER_VARIABLE: folder})
+        found = outcomes.read(Path(folder))
+    for index, shard in enumerate(finished[:count], 1):
+        _record(session, f"shard {index} of {count}", shard)
+    _record_verdict(session, names, found)
+
+
+def _record_verdict(session: Session, names: list[str], found: dict[str, outcomes.Outcome]) -> None:
+    groups: dict[str, list[str]] = {"passed": [], "failed": [], "skipped": [], "unfinished": []}
+    for name in names:
+        groups[found[name].result if name in found else "unfinished"].append(name)
+    for name in groups["failed"]:
+        session.say(f"    failed: {name}")
+        append(session.log, f"{name}\n{found[name].details}")
+    verdict = (
+        "failed" if groups["failed"] else "incomplete" if groups["unfinished"] or not groups["passed"] else "passed"
+    )
+    counts = ", ".join(f"{len(group)} {result}" for result, group in groups.items())
+    session.record("verdict", f"tests {verdict}: {counts}", verdict != "passed", verdict=verdict, tests=groups)
 
 
 def sanitizer(session: Session) -> None:

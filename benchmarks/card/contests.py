@@ -19,8 +19,8 @@ def _matches(name: str, patterns: list[str]) -> bool:
     return any(fnmatch.fnmatch(name, pattern) for pattern in patterns)
 
 
-def contest(session: Session, worker: Worker) -> None:
-    planned = worker.call(session.seconds_left(), "targets", session.rehearsal, session.part)
+def contest(session: Session, worker: Worker, part: str) -> None:
+    planned = worker.call(session.seconds_left(), "targets", session.rehearsal, part)
     targets: list[Target] = [target for target in planned if _matches(target.case, session.cases)]
     if not targets:
         session.record("selection", f"--case matches none of {', '.join(t.case for t in planned)}", failed=True)
@@ -37,7 +37,7 @@ def contest(session: Session, worker: Worker) -> None:
         seconds = session.seconds_left()
         if (target, name) != turns[-1] and not session.rehearsal:  # The emulators can be slower than any limit.
             seconds = min(seconds, _MOST_SECONDS_FOR_AN_OP if target.most_ms is None else _MOST_SECONDS_FOR_A_NETWORK)
-        if measurement := _measure(session, worker, target, name, seconds):
+        if measurement := _measure(session, worker, part, target, name, seconds):
             found[target.case][name] = measurement
     for target in targets:
         session.say(target.title)
@@ -47,11 +47,13 @@ def contest(session: Session, worker: Worker) -> None:
             session.record(f"{target.case} target", text, graphs=graphs, outcome=outcome, **dataclasses.asdict(target))
 
 
-def _measure(session: Session, worker: Worker, target: Target, name: str, seconds: float) -> Measurement | None:
+def _measure(
+    session: Session, worker: Worker, part: str, target: Target, name: str, seconds: float
+) -> Measurement | None:
     """Only our own contestant can fail the run; a baseline that cannot run is listed with its reason."""
     step, ours = f"{target.case} {name}", name == target.contestants[0]
     try:
-        measurement = worker.call(seconds, "measure", session.rehearsal, session.part, target.case, name)
+        measurement = worker.call(seconds, "measure", session.rehearsal, part, target.case, name)
     except WorkerError as error:
         session.record(step, f"{step} did not run: {error}", ours, refusal=str(error))
         return None

@@ -8,7 +8,7 @@ import signal
 import subprocess
 import tempfile
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from pathlib import Path
@@ -63,6 +63,17 @@ def _started(command: Sequence[str], environment: dict[str, str]) -> Iterator[tu
 
 class WorkerError(Exception):
     """A call raised, crashed or ran out of time."""
+
+
+def attempt(session: Session, name: str, seconds: float, part: Callable[..., None], *arguments: object) -> bool:
+    """Runs `part(session, *arguments)` with a time limit, and records it as failed if a child process lets it down."""
+    session.begin(name, seconds)
+    try:
+        part(session, *arguments)
+    except (OSError, WorkerError) as error:
+        session.record(name, str(error), failed=True)
+        return False
+    return True
 
 
 class Worker:

@@ -3,12 +3,13 @@ import json
 import os
 import subprocess
 import sys
+import time
 
 import pytest
 import torch
 
 from benchmarks import runner
-from benchmarks.card import measuring, plan
+from benchmarks.card import checks, contests, headline, measuring, plan
 from benchmarks.card.processes import Worker, WorkerError, run_all
 from benchmarks.card.session import ROOT, Session
 from benchmarks.card.verdicts import Measurement, Target, judge
@@ -58,6 +59,52 @@ def test_a_command_is_stopped_at_the_deadline(tmp_path):
     session = Session(tmp_path, True, [], [])
     session.begin("part", 0.2)
     assert [finished.status for finished in run_all(session, [["sleep", "600"]])] == [None]
+
+
+BODIES = {"passes": "pass", "fails": "assert 6 * 7 == 41", "skips": "pytest.skip()", "hangs": "time.sleep(600)"}
+
+
+@pytest.mark.parametrize(
+    ("tests", "verdict"),
+    [
+        ({"passes": "passed", "skips": "skipped"}, "passed"),
+        ({"skips": "skipped"}, "incomplete"),
+        ({"passes": "passed", "hangs": "unfinished"}, "incomplete"),
+        ({"fails": "failed", "hangs": "unfinished"}, "failed"),
+        ({}, "incomplete"),
+    ],
+)
+def test_only_tests_that_ran_to_their_end_pass(tmp_path, monkeypatch, tests, verdict):
+    (tmp_path / "test_a.py").write_text(
+        "import pytest, time\n" + "".join(f"def test_{name}(): {body}\n" for name, body in BODIES.items())
+    )
+    monkeypatch.setattr("benchmarks.card.processes.ROOT", tmp_path)
+    monkeypatch.setattr(os, "cpu_count", lambda: 1)
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    session, names = Session(tmp_path, True, [], []), [f"test_a.py::test_{name}" for name in tests]
+    session.begin("tests", 3 if "hangs" in tests else 60)
+    checks.run_tests(session, [sys.executable, "-m", "pytest"], names)
+    record = json.loads((tmp_path / "results.jsonl").read_text().splitlines()[-1])
+    assert (record["verdict"], record["failed"]) == (verdict, verdict != "passed")
+    found = {name: result for result, group in record["tests"].items() for name in group}
+    assert found == dict(zip(names, tests.values(), strict=True))
+    assert "fails" not in tests or "== 41" in session.log.read_text()
+
+
+@pytest.mark.parametrize(("spent", "limits"), [(100, [260, 60, 60, 60]), (450, [0, 30, 30, 30])])
+def test_no_step_of_the_headline_can_take_anothers_time(tmp_path, monkeypatch, spent, limits):
+    clock, given = [spent], []
+
+    def use_all_the_time(session, *_):
+        given.append(session.seconds_left())
+        clock[0] += given[-1]
+
+    monkeypatch.setattr(time, "monotonic", lambda: clock[0])
+    monkeypatch.setattr(checks, "gpu_tests", use_all_the_time)
+    monkeypatch.setattr(contests, "contest", use_all_the_time)
+    headline.run(Session(tmp_path, True, [], []), Worker("os", tmp_path / "log"), headline.SECONDS)
+    assert given == limits
 
 
 def test_the_oracle_falls_back_to_float32_without_memory(monkeypatch):
