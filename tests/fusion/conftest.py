@@ -33,7 +33,7 @@ def fuse_and_compare():
     def evaluate(model, inputs):
         torch.manual_seed(5)
         results = tree_leaves(model(*inputs))
-        loss = sum((result * torch.randn(result.shape)).sum() for result in results)
+        loss = sum((result * torch.randn(result.shape).to(result.device)).sum() for result in results)
         parameters = [p for p in model.parameters() if p.requires_grad]
         gradients = torch.autograd.grad(loss, parameters, allow_unused=True, materialize_grads=True)
         return results, torch.cat([gradient.flatten() for gradient in gradients])

@@ -16,6 +16,7 @@ import stereosr_models as sm
 from benchmarks.case import randomise
 from benchmarks.plain import layers, networks, swinfsr
 from stereosr_kernels import fusion
+from tests.support.devices import cpu_and_gpu
 
 
 def cvhssr(depth=2):
@@ -36,13 +37,14 @@ NETWORKS = {
 }
 
 
+@cpu_and_gpu
 @pytest.mark.parametrize("name", NETWORKS)
-def test_whole_networks(fuse_and_compare, kernels_run_by, name):
+def test_whole_networks(fuse_and_compare, kernels_run_by, device, name):
     build, expected = NETWORKS[name]
-    model = build()
-    report = fuse_and_compare(model, *pair(), strict=True)
+    model, views = build().to(device), [view.to(device) for view in pair()]
+    report = fuse_and_compare(model, *views, strict=True)
     assert Counter(outcome.pattern for outcome in report.swapped) == expected
-    assert "epipolar_attention" in kernels_run_by(model, *pair())
+    assert "epipolar_attention" in kernels_run_by(model, *views)
 
 
 def test_parameters_keys_and_an_earlier_optimiser_survive():

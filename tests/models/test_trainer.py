@@ -11,6 +11,7 @@ import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+import stereosr_kernels as sk
 import stereosr_models as sm
 from benchmarks.emulation.graphs import emulated_graphs
 from stereosr_models.checkpoints.reading import read_checkpoint
@@ -18,9 +19,11 @@ from stereosr_models.checkpoints.writing import save_released
 from stereosr_models.cli import main
 from stereosr_models.data.downscaling import downscale
 from stereosr_models.data.scenes import find_scenes
+from stereosr_models.devices import PRECISIONS
 from stereosr_models.training import learner, losses, preparation
 from stereosr_models.training.patches import Patches
 from stereosr_models.training.settings import RECIPES, Recipe
+from tests.support.devices import cpu_and_gpu
 from tests.support.scenes import save, stereo_texture
 from tests.support.shared import shared_file
 
@@ -63,17 +66,18 @@ def interrupt_at(monkeypatch, step, action):
     monkeypatch.setattr(learner.Learner, "update", interrupted)
 
 
+@cpu_and_gpu
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-@pytest.mark.parametrize(("name", "precision"), [("cvhssr-s", "fp32"), ("swinfsr-s", "fp32"), ("cvhssr-s", "fp16")])
-def test_a_stopped_run_resumes_to_the_same_bits(monkeypatch, capsys, tmp_path, name, precision, number):
-    unbroken = train("unbroken", name, precision=precision)
+@pytest.mark.parametrize(("name", "precision"), [("swinfsr-s", "fp32"), *(("cvhssr-s", p) for p in PRECISIONS)])
+def test_a_stopped_run_resumes_to_the_same_bits(monkeypatch, capsys, tmp_path, device, name, precision, number):
+    unbroken = train("unbroken", name, device=device, precision=precision)
     with monkeypatch.context() as patch:
         interrupt_at(patch, 3, lambda _: os.kill(os.getpid(), number))
-        assert main(command("run", name, precision=precision)) == 130
+        assert main(command("run", name, device=device, precision=precision)) == 130
     assert "stopped after step 3" in capsys.readouterr().err
     assert not (tmp_path / "run/model.safetensors").exists()
     for _ in range(2):  # The second time it is finished already.
-        assert main(command("run", name, precision=precision)) == 0
+        assert main(command("run", name, device=device, precision=precision)) == 0
         for file in ("model.safetensors", "checkpoint.safetensors"):
             assert (tmp_path / "run" / file).read_bytes() == unbroken.with_name(file).read_bytes()
 
@@ -150,6 +154,16 @@ def test_two_processes_give_the_update_of_one(tmp_path, name):
         launcher.append(f"--master-port={unused.getsockname()[1]}")
     subprocess.run([*launcher, "-m", "stereosr_models", *command("two", name, **SMOOTH)], check=True)
     assert_same_updates(tmp_path / "two/model.safetensors", train("one", name, **SMOOTH))
+
+
+@cpu_and_gpu
+@pytest.mark.parametrize("name", NETWORKS)
+def test_the_kernels_give_the_update_of_the_reference(device, name):
+    """On a GPU the later steps replay a CUDA graph."""
+    options = SMOOTH | {"steps": 7, "device": device, "precision": "fp32"}
+    with sk.backend("reference"):
+        expected = train("reference", name, graphs=False, **options)
+    assert_same_updates(train("kernels", name, **options), expected)
 
 
 def test_accumulation_workers_and_graphs_give_the_same_update():

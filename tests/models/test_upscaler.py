@@ -6,7 +6,9 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import stereosr_kernels as sk
 import stereosr_models as sm
+from stereosr_models import bundled
 from stereosr_models.data.scenes import find_scenes
 from stereosr_models.ensemble import Ensemble
 from stereosr_models.evaluation import bicubic
@@ -14,6 +16,7 @@ from stereosr_models.evaluation.scores import psnr
 from stereosr_models.media.pictures import Picture
 from stereosr_models.upscaling import alignment, repair, strips
 from stereosr_models.upscaling.upscaler import Upscaler
+from tests.support.devices import cpu_and_gpu
 from tests.support.scenes import HARD, as_tensor, bilinear_network, stereo_texture
 from tests.support.shared import shared_file
 
@@ -136,6 +139,24 @@ def test_strips_stay_within_one_level_of_the_whole_picture():
     cut, _ = Upscaler(Ensemble(published(4)), memory=0.15)(pair, counts.append)
     assert len(counts) >= 3
     assert np.abs(np.stack([p.levels for p in cut]).astype(int) - run(published(4), low)[0]).max() <= 1
+
+
+@cpu_and_gpu
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_the_kernels_give_the_levels_of_the_reference(device, precision):
+    pair = tuple(map(Picture, stereo_texture(400, 24)))
+
+    def levels(device, precision):
+        counts = []
+        upscaler = Upscaler(Ensemble(bundled.NAME, 2, device=device, precision=precision), memory=0.008)
+        views, remarks = upscaler(pair, counts.append)
+        assert len(counts) > 1
+        assert not any("repaired" in remark or "bicubic" in remark for remark in remarks)
+        return np.stack([view.levels for view in views]).astype(int)
+
+    with sk.backend("reference"):
+        exact, torchs = levels("cpu", "fp32"), levels(device, precision)
+    assert np.abs(levels(device, precision) - exact).max() <= max(1, 2 * np.abs(torchs - exact).max())
 
 
 def test_a_flip_ensemble_is_the_mean_over_mirrored_scenes(small):

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 
 import stereosr_kernels as sk
 from benchmarks.case import randomise
+from tests.support.devices import cpu_and_gpu
 from tests.support.modules import check_module
 
 MODULES = {
@@ -65,15 +66,16 @@ def test_scam_is_its_formula():
     torch.testing.assert_close(scam(left, right), (left + scam.beta * for_left, right + scam.gamma * for_right))
 
 
-@pytest.mark.parametrize("training", [True, False])
-def test_compiles_whole_and_once_for_all_sizes(training):
+@cpu_and_gpu
+@pytest.mark.parametrize(("training", "compiler"), [(True, "inductor"), (False, "aot_eager")])
+def test_compiles_whole_and_once_for_all_sizes(device, training, compiler):
     model = randomise(torch.nn.Sequential(sk.nn.CHIMB(16, pool_box=(6, 8)), sk.nn.CVIM(16), sk.nn.SCAM(16)))
-    model.train(training)
+    model.to(device).train(training)
     torch.compiler.reset()
-    compiled = torch.compile(model, fullgraph=True, dynamic=True, backend="aot_eager")
+    compiled = torch.compile(model, fullgraph=True, dynamic=True, backend=compiler)
     with torch._dynamo.config.patch(error_on_recompile=True):
         for size in [(9, 11), (12, 31), (20, 17)]:
-            x = torch.randn(2, 16, *size, requires_grad=True)
+            x = torch.randn(2, 16, *size, device=device, requires_grad=True)
             found, expected = compiled(x), model(x)
             torch.testing.assert_close(found, expected)
             leaves = [x, *model.parameters()]

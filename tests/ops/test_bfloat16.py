@@ -1,13 +1,13 @@
 """bfloat16 on the CPU, whose kernels read and write it themselves."""
 
+from functools import partial
+
 import pytest
 import torch
-from torch.utils._pytree import tree_flatten, tree_unflatten
 
-import stereosr_kernels as sk
 from stereosr_kernels import ops
 from stereosr_kernels.runtime.native import launch_cpu
-from tests.support.accuracy import TOLERANCE, assert_close, check_against_float64, normal
+from tests.support.accuracy import check_against_float64, normal
 from tests.support.cases import every_op, small_case
 
 
@@ -25,17 +25,14 @@ def test_a_model_stored_in_bfloat16(device, name):
 @every_op
 def test_any_one_operand_may_be_narrow_under_autocast(device, name):
     function, inputs = small_case(name)
-    leaves, structure = tree_flatten(inputs)
-    leaves = [x.bfloat16().float() if isinstance(x, torch.Tensor) else x for x in leaves]
-    with sk.backend("reference"):
-        exact = function(
-            **tree_unflatten([x.double() if isinstance(x, torch.Tensor) else x for x in leaves], structure)
-        )
+
+    def narrowing(key, **inputs):
+        narrow = inputs[key].bfloat16()
+        return function(**inputs | {key: narrow.double() if inputs[key].dtype == torch.float64 else narrow})
+
     for key, value in inputs.items():
         if isinstance(value, torch.Tensor):
-            with torch.autocast("cpu", torch.bfloat16):
-                result = function(**tree_unflatten(leaves, structure) | {key: value.bfloat16()})
-            assert_close(tree_flatten(result)[0][0], tree_flatten(exact)[0][0], TOLERANCE[torch.bfloat16], key)
+            check_against_float64(partial(narrowing, key), inputs, device, torch.bfloat16, True, gradients=False)
 
 
 @pytest.mark.parametrize("channels", [*range(1, 18), 31])

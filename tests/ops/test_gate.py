@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from stereosr_kernels import ops
 from tests.support.accuracy import check_against_float64
-from tests.support.cases import norm_gate_inputs, precisions, shapes
+from tests.support.cases import epsilons, norm_gate_inputs, precisions, shapes
 
 FORMS = [("simple", True), ("simple", False), ("gelu", True), ("gelu", False), ("none", True)]
 
@@ -18,10 +18,11 @@ FORMS = [("simple", True), ("simple", False), ("gelu", True), ("gelu", False), (
     normalised=st.booleans(),
     views=st.sampled_from([1, 2]),
     bias=st.booleans(),
+    eps=epsilons,
 )
-def test_matches_float64(device, dtype, autocast, shape, hidden, form, normalised, views, bias):
+def test_matches_float64(device, dtype, autocast, shape, hidden, form, normalised, views, bias, eps):
     torch.manual_seed(0)
-    inputs = norm_gate_inputs(shape, hidden, *form, normalised, views, bias)
+    inputs = norm_gate_inputs(shape, hidden, *form, normalised, views, bias, eps)
     check_against_float64(ops.norm_gate, inputs, device, dtype, autocast)
 
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from stereosr_kernels import ops
 from tests.support.accuracy import check_against_float64
-from tests.support.cases import mlp_inputs, precisions, shapes
+from tests.support.cases import epsilons, mlp_inputs, precisions, shapes
 
 
 @precisions
@@ -16,12 +16,13 @@ from tests.support.cases import mlp_inputs, precisions, shapes
     views=st.sampled_from([1, 2]),
     bias=st.booleans(),
     residual=st.booleans(),
+    eps=epsilons,
 )
-def test_matches_float64(device, emulated, dtype, autocast, shape, hidden, normalised, views, bias, residual):
+def test_matches_float64(device, emulated, dtype, autocast, shape, hidden, normalised, views, bias, residual, eps):
     torch.manual_seed(0)
     if emulated:
         shape, hidden = (2, min(shape[1], 70), 1, shape[3]), min(hidden, 40)
-    inputs = mlp_inputs(shape, hidden, normalised, views, bias, residual)
+    inputs = mlp_inputs(shape, hidden, normalised, views, bias, residual, eps)
     check_against_float64(ops.norm_mlp, inputs, device, dtype, autocast)
 
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from stereosr_kernels import ops
 from tests.support.accuracy import check_against_float64
-from tests.support.cases import parameter, pointwise_inputs, precisions, shapes
+from tests.support.cases import epsilons, parameter, pointwise_inputs, precisions, shapes
 
 
 @precisions
@@ -15,10 +15,11 @@ from tests.support.cases import parameter, pointwise_inputs, precisions, shapes
     before=st.sampled_from([None, "norm", "gain", "global", "local", "both", "projected gain", "all"]),
     views=st.sampled_from([1, 2]),
     extras=st.sets(st.sampled_from(["bias", "scale", "residual"])),
+    eps=epsilons,
 )
-def test_matches_float64(device, dtype, autocast, shape, outputs, before, views, extras):
+def test_matches_float64(device, dtype, autocast, shape, outputs, before, views, extras, eps):
     torch.manual_seed(0)
-    inputs = pointwise_inputs(shape, outputs, before, views, extras)
+    inputs = pointwise_inputs(shape, outputs, before, views, extras, eps)
     check_against_float64(ops.pointwise_conv2d, inputs, device, dtype, autocast)
 
 

@@ -8,6 +8,7 @@ from torch.utils.checkpoint import checkpoint
 import stereosr_kernels as sk
 from tests.support.calls import Calls
 from tests.support.cases import every_op, small_case
+from tests.support.devices import cpu_and_gpu
 
 
 def tensors(inputs):
@@ -27,11 +28,14 @@ def results_and_gradients(function, inputs):
     return [*tree_leaves(results), *torch.autograd.grad(loss(results), tensors(inputs))]
 
 
+@cpu_and_gpu
 @every_op
-def test_opcheck(name):
+def test_opcheck(device, name):
     function, inputs = small_case(name)
+    inputs = trainable(inputs, lambda x: x.to(device))
+    results_and_gradients(function, inputs)  # A GPU kernel checks itself on first use, with calls of its own.
     with Calls() as calls:
-        results_and_gradients(function, trainable(inputs))
+        results_and_gradients(function, inputs)
     (forward, forward_arguments), (backward, backward_arguments) = calls.ours
     torch.library.opcheck(forward, trainable(forward_arguments))
     torch.library.opcheck(backward, tree_map_only(torch.Tensor, torch.Tensor.detach, backward_arguments))

@@ -13,6 +13,9 @@ precisions = pytest.mark.parametrize(
     ids=["fp32", "bf16-autocast", "fp16"],
 )
 
+LARGE_EPS = 0.1
+epsilons = st.sampled_from([LARGE_EPS, 0.5, 1e-6])
+
 
 def shapes(channels=(5, 16, 48, 64, 70), height=9, width=40):
     return st.tuples(st.sampled_from([2, 4]), st.sampled_from(channels), st.integers(1, height), st.integers(1, width))
@@ -23,20 +26,30 @@ def parameter(views, *shape, scale=1.0, mean=0.0):
     return values[0] if views == 1 else values
 
 
-def norm(views, channels):
-    return ops.Norm(parameter(views, channels, scale=0.2, mean=1.0), parameter(views, channels, scale=0.2), 1e-6)
+def norm(views, channels, eps=LARGE_EPS):
+    return ops.Norm(parameter(views, channels, scale=0.2, mean=1.0), parameter(views, channels, scale=0.2), eps)
 
 
-def layer_norm_inputs(shape, views=1):
+def with_flat_pixels(x, eps):
+    """Makes all channels equal in some pixels, so that only eps keeps their norm finite.
+
+    Not beside a small eps: their gradients grow as 1 / sqrt(eps), and would hide the errors of all other pixels.
+    """
+    if eps >= LARGE_EPS:
+        x[:, :, ::3, 1::5] = x[:, :1, ::3, 1::5].clone()
+    return x
+
+
+def layer_norm_inputs(shape, views=1, eps=LARGE_EPS):
     weight, bias, _ = norm(views, shape[1])
-    return {"x": 1 + normal(*shape), "weight": weight, "bias": bias}
+    return {"x": with_flat_pixels(1 + normal(*shape), eps), "weight": weight, "bias": bias, "eps": eps}
 
 
-def pointwise_inputs(shape, outputs, before=None, views=1, extras=("bias", "scale", "residual")):
+def pointwise_inputs(shape, outputs, before=None, views=1, extras=("bias", "scale", "residual"), eps=LARGE_EPS):
     batch, channels, height, width = shape
     inputs = {"x": 0.5 + normal(*shape), "weight": parameter(views, outputs, channels, 1, 1, scale=channels**-0.5)}
     if before == "norm":
-        inputs["norm"] = norm(views, channels)
+        inputs |= {"x": with_flat_pixels(inputs["x"], eps), "norm": norm(views, channels, eps)}
     if before in ("gain", "both"):
         inputs["gain"] = normal(*shape)
     if before in ("projected gain", "all"):
@@ -76,8 +89,8 @@ def dense_inputs(shape, outputs, groups=1, bias=True, residual=True):
     }
 
 
-def norm_gate_inputs(shape, hidden, gate="simple", depthwise=True, normalised=True, views=1, bias=True):
-    inputs = pointwise_inputs(shape, hidden, "norm" if normalised else None, views, ["bias"] if bias else [])
+def norm_gate_inputs(shape, hidden, gate="simple", depthwise=True, normalised=True, views=1, bias=True, eps=LARGE_EPS):
+    inputs = pointwise_inputs(shape, hidden, "norm" if normalised else None, views, ["bias"] if bias else [], eps)
     if depthwise:
         inputs["depthwise_weight"] = parameter(views, hidden, 1, 3, 3, scale=1 / 3)
         inputs["depthwise_bias"] = parameter(views, hidden) if bias else None
@@ -99,9 +112,9 @@ def window_inputs(batch, counts, window, heads, head_size, **options):
     return {"qkv": qkv, "bias_table": table, "window": window, **options}
 
 
-def mlp_inputs(shape, hidden, normalised=True, views=1, bias=True, residual=True):
+def mlp_inputs(shape, hidden, normalised=True, views=1, bias=True, residual=True, eps=LARGE_EPS):
     channels = shape[1]
-    inputs = pointwise_inputs(shape, hidden, "norm" if normalised else None, views, ["bias"] * bias)
+    inputs = pointwise_inputs(shape, hidden, "norm" if normalised else None, views, ["bias"] * bias, eps)
     return inputs | {
         "bias": inputs.get("bias"),
         "out_weight": parameter(views, channels, hidden, scale=hidden**-0.5),
