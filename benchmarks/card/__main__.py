@@ -51,7 +51,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     os.environ |= {"STEREOSR_NO_FALLBACK": "1", "PYTHONUNBUFFERED": "1"}
 
     if options.rehearse:
-        session.say("A rehearsal in emulators: its times and verdicts say nothing about a card.")
+        session.say("A rehearsal in emulators: its times and verdicts say nothing about a GPU.")
     if not options.no_build:
         attempt(session, "build", _BUILD_SECONDS, checks.build)
     with contextlib.closing(Worker("benchmarks.card.measuring", session.log)) as worker:

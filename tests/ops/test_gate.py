@@ -1,11 +1,11 @@
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from stereosr_kernels import ops
 from tests.support.accuracy import check_against_float64
-from tests.support.cases import epsilons, norm_gate_inputs, precisions, shapes
+from tests.support.cases import LARGE_EPS, epsilons, norm_gate_inputs, precisions, shapes
 
 FORMS = [("simple", True), ("simple", False), ("gelu", True), ("gelu", False), ("none", True)]
 
@@ -20,6 +20,7 @@ FORMS = [("simple", True), ("simple", False), ("gelu", True), ("gelu", False), (
     bias=st.booleans(),
     eps=epsilons,
 )
+@example(shape=(2, 16, 2, 7), hidden=6, form=FORMS[0], normalised=True, views=2, bias=True, eps=LARGE_EPS)
 def test_matches_float64(device, dtype, autocast, shape, hidden, form, normalised, views, bias, eps):
     torch.manual_seed(0)
     inputs = norm_gate_inputs(shape, hidden, *form, normalised, views, bias, eps)

@@ -1,11 +1,11 @@
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from stereosr_kernels import ops
 from tests.support.accuracy import check_against_float64
-from tests.support.cases import epsilons, mlp_inputs, precisions, shapes
+from tests.support.cases import LARGE_EPS, epsilons, mlp_inputs, precisions, shapes
 
 
 @precisions
@@ -18,6 +18,7 @@ from tests.support.cases import epsilons, mlp_inputs, precisions, shapes
     residual=st.booleans(),
     eps=epsilons,
 )
+@example(shape=(2, 48, 1, 7), hidden=40, normalised=True, views=2, bias=True, residual=False, eps=LARGE_EPS)
 def test_matches_float64(device, emulated, dtype, autocast, shape, hidden, normalised, views, bias, residual, eps):
     torch.manual_seed(0)
     if emulated:

@@ -1,11 +1,11 @@
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from stereosr_kernels import ops
 from tests.support.accuracy import check_against_float64
-from tests.support.cases import epsilons, parameter, pointwise_inputs, precisions, shapes
+from tests.support.cases import LARGE_EPS, epsilons, parameter, pointwise_inputs, precisions, shapes
 
 
 @precisions
@@ -17,6 +17,7 @@ from tests.support.cases import epsilons, parameter, pointwise_inputs, precision
     extras=st.sets(st.sampled_from(["bias", "scale", "residual"])),
     eps=epsilons,
 )
+@example(shape=(2, 48, 1, 7), outputs=17, before="norm", views=2, extras={"bias"}, eps=LARGE_EPS)
 def test_matches_float64(device, dtype, autocast, shape, outputs, before, views, extras, eps):
     torch.manual_seed(0)
     inputs = pointwise_inputs(shape, outputs, before, views, extras, eps)

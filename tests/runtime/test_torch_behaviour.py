@@ -31,6 +31,8 @@ def results_and_gradients(function, inputs):
 @cpu_and_gpu
 @every_op
 def test_opcheck(device, name):
+    if (device, name) == ("cuda", "conv3x3"):
+        pytest.skip("on a GPU this op is cuDNN itself")
     function, inputs = small_case(name)
     inputs = trainable(inputs, lambda x: x.to(device))
     results_and_gradients(function, inputs)  # A GPU kernel checks itself on first use, with calls of its own.

@@ -108,7 +108,8 @@ class Comparison:
             for factor in (1, *_REDRAWS[: _ENOUGH_SAMPLES // exact.numel()]):
                 if _relative_error(value, exact) > tolerance:
                     tolerance = max(tolerance, 2 * _relative_error(self.torchs(factor)[name], self.exact(factor)[name]))
-            tolerance = min(tolerance, slack * _CEILING[self.dtype])
+            if exact.numel() > _ENOUGH_SAMPLES:  # A few sums may all cancel, and then torch's error has no limit.
+                tolerance = min(tolerance, slack * _CEILING[self.dtype])
         assert_close(value, exact, tolerance, name)
 
     def check_jointly(self, values):
