@@ -1,11 +1,11 @@
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from stereosr_kernels import ops
 from tests.support.accuracy import check_against_float64
-from tests.support.cases import norm_gate_inputs, precisions, shapes
+from tests.support.cases import LARGE_EPS, epsilons, norm_gate_inputs, precisions, shapes
 
 FORMS = [("simple", True), ("simple", False), ("gelu", True), ("gelu", False), ("none", True)]
 
@@ -18,10 +18,12 @@ FORMS = [("simple", True), ("simple", False), ("gelu", True), ("gelu", False), (
     normalised=st.booleans(),
     views=st.sampled_from([1, 2]),
     bias=st.booleans(),
+    eps=epsilons,
 )
-def test_matches_float64(device, dtype, autocast, shape, hidden, form, normalised, views, bias):
+@example(shape=(2, 16, 2, 7), hidden=6, form=FORMS[0], normalised=True, views=2, bias=True, eps=LARGE_EPS)
+def test_matches_float64(device, dtype, autocast, shape, hidden, form, normalised, views, bias, eps):
     torch.manual_seed(0)
-    inputs = norm_gate_inputs(shape, hidden, *form, normalised, views, bias)
+    inputs = norm_gate_inputs(shape, hidden, *form, normalised, views, bias, eps)
     check_against_float64(ops.norm_gate, inputs, device, dtype, autocast)
 
 
