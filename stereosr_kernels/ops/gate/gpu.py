@@ -13,10 +13,8 @@ from stereosr_kernels.ops import pointwise
 from stereosr_kernels.ops.gate.arguments import NormGate
 from stereosr_kernels.ops.gate.gpu_config import band_count, config_of
 from stereosr_kernels.ops.gate.gpu_stages import (
-    PendingRows,
     filter_row,
-    load_projection,
-    load_stencil,
+    load_half,
     project_row,
     shift_matrices,
 )
@@ -32,7 +30,7 @@ from stereosr_kernels.triton_utils.tiling import cdiv
 def _store_gate(
     out_ptr: tl.tensor,
     grad_out_ptr: tl.tensor,
-    halves: tl.tuple,
+    hidden: tl.tuple,
     pixels: Pixels,
     channel: tl.tensor,
     D: tl.constexpr,
@@ -40,7 +38,7 @@ def _store_gate(
 ) -> None:
     """Stores the gate's result or, given that result's gradient, the gradients of both halves."""
     BLOCK_M: tl.constexpr = pixels.mask.shape[0]
-    first, second = halves[0], halves[len(halves) - 1]
+    first, second = hidden[0], hidden[len(hidden) - 1]
     activated = first
     if GATE == "gelu":
         activated *= normal_cdf(first)
@@ -78,7 +76,6 @@ def norm_gate_fwd_kernel(
     BLOCK_N: tl.constexpr,
     LOOP_STAGES: tl.constexpr,
 ) -> None:
-    HALVES: tl.constexpr = 1 if GATE == "none" else 2
     HALO: tl.constexpr = 0 if depthwise_weights is None else 1
     BLOCKS: tl.constexpr = (D + BLOCK_N - 1) // BLOCK_N
     strips, bands = tl.cdiv(width, BLOCK_M - 2 * HALO), tl.cdiv(height, band_rows)
@@ -94,31 +91,30 @@ def norm_gate_fwd_kernel(
     store_mask = load_mask & (lane >= HALO) & (lane < BLOCK_M - HALO)
 
     weight_ptr = tiles.select_view(weights, view)
-    projections: tl.tuple = ()
-    stencils: tl.tuple = ()
-    pending: tl.tuple = ()
-    for half in tl.static_range(HALVES):
-        unit = half * D + channel
-        projections = projections + (load_projection(source, weight_ptr, biases, view, unit, channel_mask, PLAN),)
-        if HALO:
-            stencils = stencils + (load_stencil(depthwise_weights, depthwise_biases, view, unit, channel_mask),)
-            zeros = tl.zeros((BLOCK_N, BLOCK_M), tl.float32)
-            pending = pending + (PendingRows(zeros, zeros),)
+    starts: tl.tuple = (0,) if GATE == "none" else (0, D)
+    halves = [
+        load_half(
+            source, weight_ptr, biases, depthwise_weights, depthwise_biases, view, start + channel, channel_mask, PLAN
+        )
+        for start in starts
+    ]
+    zeros = tl.zeros((BLOCK_N, BLOCK_M), tl.float32)
+    pending: tl.tuple = [(zeros, zeros) for _start in starts]
     shifts = shift_matrices(BLOCK_M, PLAN)
 
     for row in tl.range(top - HALO, tl.minimum(top + band_rows, height) + HALO, num_stages=LOOP_STAGES):
         first = (image.to(tl.int64) * height + row) * width + left
         pixels = Pixels(view, first, load_mask & (row >= 0) & (row < height))
-        halves = project_row(source, pixels, projections, channel_mask, PLAN)  # each [BLOCK_N, BLOCK_M]
+        hidden = project_row(source, pixels, halves, channel_mask, PLAN)  # each [BLOCK_N, BLOCK_M]
         if HALO:
             finished: tl.tuple = ()
             unfinished: tl.tuple = ()
-            for index in tl.static_range(HALVES):
-                above, rest = filter_row(halves[index], pixels.mask, pending[index], stencils[index], shifts, PLAN)
+            for half in tl.static_range(len(halves)):
+                above, rest = filter_row(hidden[half], pixels.mask, pending[half], halves[half].stencil, shifts, PLAN)
                 finished, unfinished = finished + (above,), unfinished + (rest,)
-            halves, pending = finished, unfinished
+            hidden, pending = finished, unfinished
         results = Pixels(view, first - HALO * width, store_mask & (row - HALO >= top))
-        _store_gate(out_ptr, grad_out_ptr, halves, results, channel, D, GATE)
+        _store_gate(out_ptr, grad_out_ptr, hidden, results, channel, D, GATE)
 
 
 norm_gate_bwd_kernel = kernel(norm_gate_fwd_kernel.fn, "norm_gate_bwd_kernel")

@@ -39,11 +39,10 @@ class Stencil(NamedTuple):
     bias: tl.tensor
 
 
-class PendingRows(NamedTuple):
-    """The stencil's unfinished results, in the newest input's row and in the one below it."""
-
-    level: tl.tensor
-    below: tl.tensor
+class Half(NamedTuple):
+    projection: Projection
+    stencil: Stencil
+    """`()` without a depthwise step."""
 
 
 class Shifts(NamedTuple):
@@ -62,7 +61,7 @@ def _load_bias(biases: BothViews, view: tl.tensor, unit: tl.tensor, unit_mask: t
 
 
 @triton.jit
-def load_projection(
+def _load_projection(
     source: Source,
     weight_ptr: tl.tensor,
     biases: BothViews,
@@ -88,24 +87,24 @@ def load_projection(
 
 @triton.jit
 def _streamed_step(acc: tl.tuple, operands: tl.tuple, channel: tl.tensor, PLAN: tl.constexpr) -> tl.tuple:
-    source, rows, projections, unit_mask = operands
+    source, rows, halves, unit_mask = operands
     x = tl.trans(load_source(source, rows, channel, PLAN.channels).to(PLAN.dtype))  # [chunk, BLOCK_M]
     updated: tl.tuple = ()
-    for half in tl.static_range(len(projections)):
-        weight = tiles.load(projections[half].weight_ptrs, unit_mask, channel, PLAN.channels)
+    for half in tl.static_range(len(halves)):
+        weight = tiles.load(halves[half].projection.weight_ptrs, unit_mask, channel, PLAN.channels)
         updated = updated + (matmul.dot(weight, x, acc[half], PLAN),)
     return updated
 
 
 @triton.jit
-def project_row(
-    source: Source, pixels: Pixels, projections: tl.tuple, unit_mask: tl.tensor, PLAN: tl.constexpr
-) -> tl.tuple:
+def project_row(source: Source, pixels: Pixels, halves: tl.tuple, unit_mask: tl.tensor, PLAN: tl.constexpr) -> tl.tuple:
     """`conv1x1(norm(x))` for each half."""
     rows = source_rows(source, pixels, None, PLAN)
     acc: tl.tuple = ()
-    for half in tl.static_range(len(projections)):
-        acc = acc + (tl.broadcast_to(projections[half].bias[:, None], (unit_mask.shape[0], pixels.mask.shape[0])),)
+    for half in tl.static_range(len(halves)):
+        acc = acc + (
+            tl.broadcast_to(halves[half].projection.bias[:, None], (unit_mask.shape[0], pixels.mask.shape[0])),
+        )
     if PLAN.resident:
         channels = tiles.chunk_channels(0, PLAN.block, PLAN.tail)
         for chunk in tl.static_range(len(channels)):
@@ -114,27 +113,45 @@ def project_row(
                 x = layer_norm.centre(x, rows.stats.mean, channels[chunk], PLAN.channels) * rows.stats.rstd[:, None]
             transposed = tl.trans(x.to(PLAN.dtype))  # [chunk, BLOCK_M]
             updated: tl.tuple = ()
-            for half in tl.static_range(len(projections)):
-                updated = updated + (matmul.dot(projections[half].weight[chunk], transposed, acc[half], PLAN),)
+            for half in tl.static_range(len(halves)):
+                updated = updated + (matmul.dot(halves[half].projection.weight[chunk], transposed, acc[half], PLAN),)
             acc = updated
     else:
-        acc = tiles.fold_channels(_streamed_step, acc, (source, rows, projections, unit_mask), PLAN)
+        acc = tiles.fold_channels(_streamed_step, acc, (source, rows, halves, unit_mask), PLAN)
     return acc
 
 
 @triton.jit
-def load_stencil(
-    weights: BothViews, biases: BothViews, view: tl.tensor, unit: tl.tensor, unit_mask: tl.tensor
-) -> Stencil:
-    rows: tl.tuple = ()
-    for row in tl.static_range(3):
-        taps: tl.tuple = ()
-        for column in tl.static_range(3):
-            tap = tl.load(tiles.select_view(weights, view) + unit * 9 + (3 * row + column), unit_mask, other=0.0)
-            taps = taps + (tap.to(tl.float32)[:, None],)
-        rows = rows + (TapRow(*taps),)
-    top, middle, bottom = rows
-    return Stencil(top, middle, bottom, _load_bias(biases, view, unit, unit_mask)[:, None])
+def _load_taps(weights: BothViews, view: tl.tensor, unit: tl.tensor, unit_mask: tl.tensor, ROW: tl.constexpr) -> TapRow:
+    taps: tl.tuple = ()
+    for column in tl.static_range(3):
+        tap = tl.load(tiles.select_view(weights, view) + unit * 9 + (3 * ROW + column), unit_mask, other=0.0)
+        taps = taps + (tap.to(tl.float32)[:, None],)
+    return TapRow(*taps)
+
+
+@triton.jit
+def load_half(
+    source: Source,
+    weight_ptr: tl.tensor,
+    biases: BothViews,
+    depthwise_weights: BothViews,
+    depthwise_biases: BothViews,
+    view: tl.tensor,
+    unit: tl.tensor,
+    unit_mask: tl.tensor,
+    PLAN: tl.constexpr,
+) -> Half:
+    projection = _load_projection(source, weight_ptr, biases, view, unit, unit_mask, PLAN)
+    stencil: tl.tuple = ()
+    if depthwise_weights is not None:
+        stencil = Stencil(
+            _load_taps(depthwise_weights, view, unit, unit_mask, 0),
+            _load_taps(depthwise_weights, view, unit, unit_mask, 1),
+            _load_taps(depthwise_weights, view, unit, unit_mask, 2),
+            _load_bias(depthwise_biases, view, unit, unit_mask)[:, None],
+        )
+    return Half(projection, stencil)
 
 
 @triton.jit
@@ -150,14 +167,18 @@ def _add_taps(acc: tl.tensor, left: tl.tensor, centre: tl.tensor, right: tl.tens
 
 @triton.jit
 def filter_row(
-    hidden: tl.tensor, mask: tl.tensor, pending: PendingRows, stencil: Stencil, shifts: Shifts, PLAN: tl.constexpr
+    hidden: tl.tensor, mask: tl.tensor, pending: tl.tuple, stencil: Stencil, shifts: Shifts, PLAN: tl.constexpr
 ) -> tl.tuple:
-    """Feeds one hidden row to the 3x3 stencil. Gives the finished row above it, and the rows still pending."""
+    """Feeds one hidden row to the 3x3 stencil. Gives the finished row above it, and the new `pending`.
+
+    `pending` holds the two unfinished rows: the one level with the last input, and the one below that.
+    """
+    level, below = pending
     # The stencil pads with zeros, not with the projection's bias.
     centre = tl.where(mask[None, :], hidden, 0.0)
     # Triton has no cheap shift, but a tensor core moves a tile sideways without its leaving the registers.
     left = matmul.dot(centre, shifts.left, None, PLAN)
     right = matmul.dot(centre, shifts.right, None, PLAN)
-    above = _add_taps(pending.level, left, centre, right, stencil.bottom)
-    level = _add_taps(pending.below, left, centre, right, stencil.middle)
-    return above, PendingRows(level, _add_taps(stencil.bias, left, centre, right, stencil.top))
+    above = _add_taps(level, left, centre, right, stencil.bottom)
+    new_level = _add_taps(below, left, centre, right, stencil.middle)
+    return above, (new_level, _add_taps(stencil.bias, left, centre, right, stencil.top))

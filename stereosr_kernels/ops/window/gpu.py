@@ -105,10 +105,11 @@ def window_attention_fwd_kernel(
     TILES: tl.constexpr = SHAPE.m_tiles if SHAPE.resident_kv else 1
     program = windows.this_program(Sizes(height, width, roll_y, roll_x, mask_y, mask_x), SHAPE.m_tiles // TILES, SHAPE)
     head, channels = program.head, program.channels
-    resident_kv: tl.tuple = ()
+    starts: tl.tuple = ()
     if SHAPE.resident_kv:
         for index in tl.static_range((SHAPE.tokens + SHAPE.block_n - 1) // SHAPE.block_n):
-            resident_kv = resident_kv + (_load_kv(qkv_ptr, program, index * SHAPE.block_n, PLAN, SHAPE),)
+            starts = starts + (index * SHAPE.block_n,)
+    resident_kv = [_load_kv(qkv_ptr, program, first, PLAN, SHAPE) for first in starts]
 
     for tile in tl.range(0, TILES, disable_licm=True):
         query = (program.tile * TILES + tile) * SHAPE.block_m + tl.arange(0, SHAPE.block_m)
