@@ -15,8 +15,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from benchmarks.timing import seconds_per_call
+from stereosr_kernels import __version__
 from stereosr_models import devices
-from stereosr_models.version import VERSION
 
 _PACKAGES = ("torch", "triton", "onnxruntime", "openvino")
 _LONG_ENOUGH_SECONDS = 0.03
@@ -32,7 +32,7 @@ def describe() -> dict[str, Any]:
         "back_ends": devices.back_ends(),
         "versions": {
             "python": platform.python_version(),
-            "stereosr": VERSION,
+            "stereosr": __version__,
             **{name: installed.get(name) for name in _PACKAGES},
         },
     }

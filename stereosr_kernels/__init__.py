@@ -7,9 +7,12 @@ from stereosr_kernels.graphs import capture
 from stereosr_kernels.native.pool import release_memory
 from stereosr_kernels.precision import tf32
 
+__version__ = "0.1.0"
+
 __all__ = [
     "FuseError",
     "Pattern",
+    "__version__",
     "backend",
     "capture",
     "describe_backend",

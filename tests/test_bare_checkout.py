@@ -4,15 +4,14 @@ import os
 import site
 import subprocess
 import sys
-import tomllib
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from stereosr_kernels import __version__
 from stereosr_models.media.encoding import encode_png
 from stereosr_models.media.pictures import Picture
-from stereosr_models.version import VERSION
 from tests.support.scenes import pixels, save, stereo_texture
 
 ROOT = Path(__file__).parents[1]
@@ -61,7 +60,7 @@ def test_the_commands_run_and_only_sixteen_bit_colour_is_refused(bare_python, tm
         save(view, tmp_path / f"set/a_{eye}.png")
         (tmp_path / f"deep/a_{eye}.png").write_bytes(encode_png(Picture(view * np.uint16(257)), ""))
     result = bare_python(tmp_path, "-c", COMMANDS)
-    assert result.stdout.startswith(f"stereosr {VERSION}, torch")
+    assert result.stdout.startswith(f"stereosr {__version__}, torch")
     assert pixels(tmp_path / "large/a_R.png").shape == (48, 160, 3)
     assert result.stderr.count("a_L.png: 16-bit colour needs the imagecodecs package") == 2
     assert not (tmp_path / "refused").exists()
@@ -70,7 +69,3 @@ def test_the_commands_run_and_only_sixteen_bit_colour_is_refused(bare_python, tm
 def test_the_gpu_tests_are_collected(bare_python):
     listing = bare_python(ROOT, "-m", "pytest", "-m", "cuda", "-q", "--collect-only", "-p", "no:cacheprovider").stdout
     assert all(f"{name}.py::" in listing for name in ("test_gpu_path", "test_trainer", "test_upscaler", "test_fuse"))
-
-
-def test_the_version_is_the_packages():
-    assert tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"] == VERSION

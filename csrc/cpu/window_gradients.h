@@ -17,12 +17,10 @@ class WindowBackward {
         a_(arguments.a),
         window_(plan_, arena),
         grads_(arena.take(plan_.tokens * plan_.stride)),
-        outs_(arena.take(plan_.tokens * plan_.stride)),
         query_sums_(arena.take(plan_.block * plan_.stride)),
         key_sums_(arena.take(plan_.tokens * plan_.stride)),
         value_sums_(arena.take(plan_.tokens * plan_.stride)),
         score_grads_(arena.take(plan_.tokens * plan_.block)),
-        delta_(arena.take(plan_.block)),
         bias_floats_(a_.table_sums ? plan_.tokens * padded(plan_.tokens) : 0),
         bias_sums_(arena.take(plan_.a.heads * bias_floats_)) {}
 
@@ -48,7 +46,6 @@ class WindowBackward {
     const Index tokens = plan_.tokens, stride = plan_.stride, channels = plan_.job.channels;
     window_.gather_head(head);
     window_.gather(grads_, a_.grad_out, channels, head);
-    window_.gather(outs_, plan_.a.out, channels, head);
     fill(key_sums_, tokens * stride, 0);
     fill(value_sums_, tokens * stride, 0);
     const auto write = [&](Index third, const float* rows, Range block, float factor) {
@@ -71,35 +68,38 @@ class WindowBackward {
   }
 
   // Leaves the weights in the window's scores. A score's gradient is its weight times (gradient . value - delta),
-  // where a query's delta is its output times its gradient.
+  // where a query's delta is the weighted mean of those inner products. The saved output could give it too, but
+  // rounded.
   void differentiate_scores(Index head, Range block) const {
-    const Index tokens = plan_.tokens, stride = plan_.stride, step = plan_.block;
-    float* weights = window_.scores;
+    const Index tokens = plan_.tokens, step = plan_.block, end = tokens * step;
+    float *weights = window_.scores, *score_grads = score_grads_;
+    float* bias_sums = bias_floats_ ? bias_sums_ + head * bias_floats_ + block.begin : nullptr;
     window_.score<false>(head, block);
+    multiply(by_rows(window_.values, plan_.stride), tokens, window_.transposed(grads_, block), plan_.head_size,
+             FromZero{}, Into{score_grads, step});
     for (Index query = 0; query < block.size(); query += kLanes) {
       const Index first = block.begin + query, count = lanes_at(first, tokens).count;
-      Vec lse = splat(kInfinity);
+      Vec lse = splat(kInfinity), delta{}, row_sum{};
       for (Index i = 0; i < count; i++) lse[i] = plan_.a.lse[window_.pixels[first + i] * plan_.a.heads + head];
-      for (Index at = query; at < tokens * step; at += step) store(weights + at, exp2(load(weights + at) - lse));
-      const auto product = [&](Index i, Index c, auto) INLINED {
-        return load(outs_ + (first + i) * stride + c) * load(grads_ + (first + i) * stride + c);
-      };
-      store(delta_ + query, -sum_channels(count, stride, product));
+      for (Index at = query; at < end; at += step) {
+        const Vec weight = exp2(load(weights + at) - lse);
+        store(weights + at, weight);
+        delta += weight * load(score_grads + at);
+        row_sum += weight;
+      }
+      delta /= max(row_sum, splat(0.5f));  // The sum is 1 but for the rounding of `lse`, or 0 in padding.
+      for (Index at = query, sum_at = query; at < end; at += step, sum_at += padded(tokens)) {
+        const Vec score_grad = load(weights + at) * (load(score_grads + at) - delta);
+        store(score_grads + at, score_grad);
+        if (bias_sums) accumulate(bias_sums + sum_at, score_grad);
+      }
     }
-    float* bias_sums = bias_floats_ ? bias_sums_ + head * bias_floats_ + block.begin : nullptr;
-    const auto finish = [=, score_grads = score_grads_](Index key, Index query, Vec v) INLINED {
-      v *= load(weights + key * step + query);
-      store(score_grads + key * step + query, v);
-      if (bias_sums) accumulate(bias_sums + key * padded(tokens) + query, v);
-    };
-    multiply(by_rows(window_.values, stride), tokens, window_.transposed(grads_, block), plan_.head_size,
-             From{delta_, 0}, finish);
   }
 
   const WindowPlan& plan_;
   const WindowAttentionGradients& a_;
   Window window_;
-  float *grads_, *outs_, *query_sums_, *key_sums_, *value_sums_, *score_grads_, *delta_;
+  float *grads_, *query_sums_, *key_sums_, *value_sums_, *score_grads_;
   Index bias_floats_;
   float* bias_sums_;
 };

@@ -1,7 +1,7 @@
 """Drop-in modules with the state-dict keys of the released networks."""
 
-from stereosr_kernels.nn.conv import Conv3x3
 from stereosr_kernels.nn.cross_view import CVIM, RCAM, SCAM, CrossView, stack_views
+from stereosr_kernels.nn.dense import Conv3x3
 from stereosr_kernels.nn.fourier import FourierBlock
 from stereosr_kernels.nn.gated_block import CHIMB, GatedBlock, NAFBlock
 from stereosr_kernels.nn.large_kernel import LargeKernelAttention

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from stereosr_kernels import ops
 from stereosr_kernels.nn import layers
-from stereosr_kernels.nn.conv import add_branch, branch_layers
+from stereosr_kernels.nn.dense import add_branch, branch_layers
 from stereosr_kernels.nn.layout import separate_views
 from stereosr_kernels.nn.norm import LayerNorm2d
 from stereosr_kernels.runtime.checks import check_map, compute_dtype
@@ -20,7 +20,16 @@ from stereosr_kernels.tensors import halves
 
 
 def stack_views(left: Tensor, right: Tensor) -> Tensor:
-    """Both views in one batch, left first."""
+    """Both views in one batch: `torch.cat([left, right])`, with no copy where inference finds them adjacent.
+
+    Args:
+        left: N x C x H x W.
+        right: N x C x H x W.
+
+    Example:
+        >>> sk.nn.stack_views(torch.randn(1, 48, 30, 90), torch.randn(1, 48, 30, 90)).shape
+        torch.Size([2, 48, 30, 90])
+    """
     check_map("the left view", left, left)
     check_map("the right view", right, left)
     if left.shape != right.shape:
@@ -74,7 +83,20 @@ def cvim(m: Any, views: Tensor) -> Tensor:
 
 
 class CrossView(nn.Module):
-    """Called as `(left, right)` it returns both views; given one batch of stacked views, it returns that form."""
+    """The base of the cross-view modules: `(left + beta * read_by_left, right + gamma * read_by_right)`.
+
+    Args:
+        channels: C.
+        projection: Makes each of `l_proj1`, `r_proj1`, `l_proj2` and `r_proj2`.
+        first_children: Layers to register before the others, in a released checkpoint's order.
+
+    Shape:
+        `(left, right)`, each N x C x H x W, or both stacked as 2N x C x H x W, to the same form.
+
+    Example:
+        >>> isinstance(sk.nn.SCAM(48), sk.nn.CrossView)
+        True
+    """
 
     def __init__(self, channels: int, projection: Callable[[], nn.Module], **first_children: nn.Module) -> None:
         super().__init__()
@@ -95,7 +117,23 @@ class CrossView(nn.Module):
 
 
 class SCAM(CrossView):
-    """NAFSSR's stereo cross-attention module."""
+    """NAFSSR's stereo cross-attention module. All four projections are 1x1 convolutions.
+
+        q_left, q_right = l_proj1(norm_l(left)), r_proj1(norm_r(right))
+        for_left, for_right = epipolar_attention(q_left, q_right, l_proj2(left), r_proj2(right))
+        left + beta * for_left, right + gamma * for_right
+
+    Args:
+        channels: C.
+
+    Shape:
+        `(left, right)`, each N x C x H x W, or both stacked as 2N x C x H x W, to the same form.
+
+    Example:
+        >>> left, right = sk.nn.SCAM(48)(torch.randn(1, 48, 30, 90), torch.randn(1, 48, 30, 90))
+        >>> left.shape
+        torch.Size([1, 48, 30, 90])
+    """
 
     def __init__(self, channels: int) -> None:
         super().__init__(channels, lambda: nn.Conv2d(channels, channels, 1))
@@ -105,9 +143,23 @@ class SCAM(CrossView):
 
 
 class RCAM(CrossView):
-    """SwinFSR's residual cross-attention module: SCAM with a residual block before the queries, which are centred.
+    """SwinFSR's residual cross-attention module: `SCAM` with a residual block before the queries, which are centred.
 
-    The released code centres the left query over channels and the right over width; `textbook` uses width for both.
+        n = norm_l(left)
+        q_left = centre(l_proj1(n + rb.body(n)))    # and likewise on the right
+
+    Args:
+        channels: C, a multiple of 4.
+        textbook: Centre both queries over the width. Default: False, which centres the left one over its channels, as
+            the released code does.
+
+    Shape:
+        `(left, right)`, each N x C x H x W, or both stacked as 2N x C x H x W, to the same form.
+
+    Example:
+        >>> left, right = sk.nn.RCAM(48)(torch.randn(1, 48, 30, 90), torch.randn(1, 48, 30, 90))
+        >>> left.shape
+        torch.Size([1, 48, 30, 90])
     """
 
     def __init__(self, channels: int, textbook: bool = False) -> None:
@@ -122,7 +174,23 @@ class RCAM(CrossView):
 
 
 class CVIM(CrossView):
-    """CVHSSR's cross-view interaction module."""
+    """CVHSSR's cross-view interaction module. `proj1` and `proj2` are a 1x1 convolution and a depthwise 3x3.
+
+        q_left, q_right = l_proj1(norm_l(left)), r_proj1(norm_r(right))
+        for_left, for_right = epipolar_attention(q_left, q_right, l_proj2(left), r_proj2(right))
+        left + beta * l_proj3(for_left), right + gamma * r_proj3(for_right)
+
+    Args:
+        channels: C.
+
+    Shape:
+        `(left, right)`, each N x C x H x W, or both stacked as 2N x C x H x W, to the same form.
+
+    Example:
+        >>> left, right = sk.nn.CVIM(48)(torch.randn(1, 48, 30, 90), torch.randn(1, 48, 30, 90))
+        >>> left.shape
+        torch.Size([1, 48, 30, 90])
+    """
 
     def __init__(self, channels: int) -> None:
         super().__init__(

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from stereosr_kernels import ops
 from stereosr_kernels.nn import layers
-from stereosr_kernels.nn.conv import add_branch, branch_layers
+from stereosr_kernels.nn.dense import add_branch, branch_layers
 from stereosr_kernels.nn.layout import arrange
 from stereosr_kernels.runtime.checks import compute_dtype
 from stereosr_kernels.tensors import accumulation_dtype
@@ -83,9 +83,21 @@ class _Spectral(nn.Module):
 
 
 class FourierBlock(nn.Module):
-    """A 1x1 convolution over a near branch of two 3x3 convolutions and a far branch that filters the whole spectrum.
+    """SwinFSR's fast Fourier convolution block. Its FFTs run in at least float32, so half precision works at any size.
 
-    The FFTs run in at least float32, so half precision works at any size.
+        narrow = rightbranch.conv1(x)
+        far = rightbranch.conv3(narrow + irfft2(rightbranch.fu.conv_layer(rfft2(narrow))))
+        residual + last_conv(cat([x + leftbranch(x), far]))
+
+    Args:
+        channels: C, at least 4.
+
+    Shape:
+        N x C x H x W, and an optional residual of that size, to the same.
+
+    Example:
+        >>> sk.nn.FourierBlock(48)(torch.randn(2, 48, 30, 90)).shape
+        torch.Size([2, 48, 30, 90])
     """
 
     def __init__(self, channels: int) -> None:

@@ -45,11 +45,28 @@ def gated_block(block: Any, x: Tensor, pool: Callable[[Tensor], Tensor] | None) 
 
 
 class GatedBlock(nn.Module):
-    """A gated mixing step, then a gated feed-forward step, each with a learned residual scale that starts at zero.
+    """A gated mixing step, then a gated feed-forward step. Their residual scales start at zero.
 
-    `mixing` weights the gated features by channel attention ("pool"), large-kernel attention ("lka") or their sum
-    ("both"). `feed_forward` is NAFNet's ("simple") or CVHSSR's, with a depthwise 3x3 and GELU ("irffn").
-    `pool_box` is the box of local pooling in eval mode; None keeps the global mean.
+        g = simple_gate(conv2(conv1(norm1(x))))
+        x = x + beta * conv3(mix(g))
+        x = x + gamma * feed_forward(conv4(norm2(x)))
+
+    Args:
+        channels: C.
+        mixing: `mix(g)` is `g * conv1x1(box_mean(g))` for "pool", `LargeKernelAttention` for "lka", or their sum for
+            "both".
+        feed_forward: "simple" is `conv5(simple_gate(h))`, and "irffn" is `conv6(gelu_gate(conv5(h)))` with a
+            depthwise 3x3 as `conv5`.
+        mixing_expansion: `conv1` gives this many times C channels. Default: 2.
+        feed_forward_expansion: `conv4` gives this many times C channels. Default: 2.
+        pool_box: The (height, width) of local pooling in eval mode. Default: the whole image.
+
+    Shape:
+        N x C x H x W to the same.
+
+    Example:
+        >>> sk.nn.GatedBlock(48, "lka", "simple")(torch.randn(2, 48, 30, 90)).shape
+        torch.Size([2, 48, 30, 90])
     """
 
     def __init__(
@@ -95,7 +112,25 @@ class GatedBlock(nn.Module):
 
 
 class NAFBlock(GatedBlock):
-    """The block of NAFNet and NAFSSR."""
+    """The block of NAFNet and NAFSSR.
+
+        g = simple_gate(conv2(conv1(norm1(x))))
+        x = x + beta * conv3(g * sca(g))
+        x = x + gamma * conv5(simple_gate(conv4(norm2(x))))
+
+    Args:
+        channels: C.
+        mixing_expansion: `conv1` gives this many times C channels. Default: 2.
+        feed_forward_expansion: `conv4` gives this many times C channels. Default: 2.
+        pool_box: The (height, width) of local pooling in eval mode. Default: the whole image.
+
+    Shape:
+        N x C x H x W to the same.
+
+    Example:
+        >>> sk.nn.NAFBlock(48)(torch.randn(2, 48, 30, 90)).shape
+        torch.Size([2, 48, 30, 90])
+    """
 
     def __init__(
         self,
@@ -109,7 +144,25 @@ class NAFBlock(GatedBlock):
 
 
 class CHIMB(GatedBlock):
-    """CVHSSR's cross-hierarchy information mining block."""
+    """CVHSSR's cross-hierarchy information mining block. `sca1` is large-kernel attention.
+
+        g = simple_gate(conv2(conv1(norm1(x))))
+        x = x + beta * conv3(sca1(g) + g * sca2(g))
+        x = x + gamma * conv6(gelu_gate(conv5(conv4(norm2(x)))))
+
+    Args:
+        channels: C.
+        mixing_expansion: `conv1` gives this many times C channels. Default: 2.
+        feed_forward_expansion: `conv4` gives this many times C channels. Default: 2.
+        pool_box: The (height, width) of local pooling in eval mode. Default: the whole image.
+
+    Shape:
+        N x C x H x W to the same.
+
+    Example:
+        >>> sk.nn.CHIMB(48, pool_box=(45, 135))(torch.randn(2, 48, 30, 90)).shape
+        torch.Size([2, 48, 30, 90])
+    """
 
     def __init__(
         self,

@@ -1,3 +1,5 @@
+from typing import Any
+
 from torch import Tensor, nn
 
 from stereosr_kernels import ops
@@ -10,14 +12,25 @@ def large_kernel_context(attention: nn.Module, x: Tensor) -> tuple[Tensor, nn.Mo
     return layers.depthwise_conv2d(layers.depthwise_conv2d(x, local), dilated), projection
 
 
-def large_kernel_attention(attention: nn.Module, x: Tensor) -> Tensor:
+def large_kernel_attention(attention: Any, x: Tensor) -> Tensor:
     local, dilated, projection = attention.children()
     weights = *layers.parameters(local), *layers.parameters(dilated), *layers.parameters(projection)
     return ops.large_kernel_attention(x, *weights, dilation=dilated.dilation[0])
 
 
 class LargeKernelAttention(nn.Module):
-    """`x * conv1x1(depthwise 7x7 at dilation 3(depthwise 5x5(x)))`, as in VAN and CVHSSR."""
+    """`x * conv1x1(depthwise 7x7 at dilation 3(depthwise 5x5(x)))`, as in VAN and CVHSSR.
+
+    Args:
+        channels: C.
+
+    Shape:
+        N x C x H x W to the same.
+
+    Example:
+        >>> sk.nn.LargeKernelAttention(48)(torch.randn(2, 48, 30, 90)).shape
+        torch.Size([2, 48, 30, 90])
+    """
 
     def __init__(self, channels: int) -> None:
         super().__init__()

@@ -7,7 +7,19 @@ from stereosr_kernels.runtime.checks import check_choice
 
 
 class LayerNorm2d(nn.Module):
-    """LayerNorm over the channels of each pixel of an N x C x H x W map."""
+    """`(x - mean) / sqrt(variance + eps) * weight + bias`, over the channels of each pixel.
+
+    Args:
+        channels: C.
+        eps: Added to the variance. Default: 1e-6.
+
+    Shape:
+        N x C x H x W to the same.
+
+    Example:
+        >>> sk.nn.LayerNorm2d(48)(torch.randn(2, 48, 30, 90)).shape
+        torch.Size([2, 48, 30, 90])
+    """
 
     def __init__(self, channels: int, eps: float = 1e-6) -> None:
         super().__init__()
@@ -23,9 +35,20 @@ class LayerNorm2d(nn.Module):
 
 
 class NormGate(nn.Module):
-    """LayerNorm, a 1x1 convolution to twice `out_channels`, an optional depthwise 3x3, and a gate, in one kernel.
+    """LayerNorm + SimpleGate with the convolutions between them: `gate(depthwise(projection(norm(x))))`.
 
-    The gate is "simple" (`a * b`, SimpleGate) or "gelu" (`gelu(a) * b`), over the two halves of the channels.
+    Args:
+        channels: C.
+        out_channels: D. The 1x1 projection gives twice as many. Default: C.
+        depthwise: Whether a depthwise 3x3 follows the projection. Default: True.
+        gate: On the halves `a, b` of the channels, "simple" is `a * b` and "gelu" is `gelu(a) * b`. Default: "simple".
+
+    Shape:
+        N x C x H x W to N x D x H x W.
+
+    Example:
+        >>> sk.nn.NormGate(48, 32)(torch.randn(2, 48, 30, 90)).shape
+        torch.Size([2, 32, 30, 90])
     """
 
     def __init__(

@@ -13,7 +13,19 @@ from stereosr_kernels.torch_internals import DerivedStateModule
 
 
 class Windows(NamedTuple):
-    """The options of `ops.window_attention`."""
+    """The options of `ops.window_attention`, whose docstring explains each.
+
+    Args:
+        window: (height, width).
+        roll: (rows, columns). Default: (0, 0).
+        mask_shift: (rows, columns). Default: `roll`.
+        table_stride: Default: twice the window's width, less one.
+        scale: Default: one over the root of the head size.
+
+    Example:
+        >>> sk.nn.Windows((6, 15), roll=(3, 7)).stride()
+        29
+    """
 
     window: tuple[int, int]
     roll: tuple[int, int] = (0, 0)
@@ -57,9 +69,19 @@ def _linear(inputs: int, outputs: int) -> nn.Linear:
 
 
 class WindowAttention(DerivedStateModule):
-    """Self-attention within windows, between its two projections. H and W must be multiples of the window.
+    """`proj(window_attention(qkv(x)))`. Its state dict has Swin's `relative_position_index`, which it derives.
 
-    Its state dict has Swin's `relative_position_index`, though the kernels need none.
+    Args:
+        channels: C.
+        heads: A divisor of C.
+        window: (height, width), or a `Windows` with a roll and a mask.
+
+    Shape:
+        N x C x H x W to the same. H and W must be multiples of the window.
+
+    Example:
+        >>> sk.nn.WindowAttention(48, 6, (6, 15))(torch.randn(2, 48, 30, 90)).shape
+        torch.Size([2, 48, 30, 90])
     """
 
     def __init__(self, channels: int, heads: int, window: tuple[int, int] | Windows) -> None:
@@ -97,11 +119,25 @@ class WindowAttention(DerivedStateModule):
 
 
 class SwinLayer(DerivedStateModule):
-    """`x += attention(norm1(x))`, then `x += mlp(norm2(x))`. H and W must be multiples of the window.
+    """`x = x + attn(norm1(x))`, then `x + mlp(norm2(x))`.
 
-    By default it rolls and indexes its bias as the released SwinFSR does; `textbook` follows Swin itself.
-    `stochastic_depth` drops each branch for each image with that probability. A shifted layer's state dict has the
-    `attn_mask` of a `mask_size` map, as released code expects; masks are ignored when loading.
+    Args:
+        channels: C.
+        heads: A divisor of C.
+        window: (height, width).
+        shifted: Whether it rolls and masks by half a window. Default: False.
+        mlp_ratio: The MLP has this many times C hidden channels. Default: 2.
+        stochastic_depth: The probability of dropping each branch for each image. Default: 0.
+        textbook: Roll and index the bias as Swin does. Default: False, which follows the released SwinFSR.
+        mask_size: A shifted layer's state dict has the `attn_mask` of a feature map of this size, as released code
+            expects. Masks are ignored when loading. Default: (30, 90).
+
+    Shape:
+        N x C x H x W to the same. H and W must be multiples of the window.
+
+    Example:
+        >>> sk.nn.SwinLayer(48, 6, (6, 15), shifted=True)(torch.randn(2, 48, 30, 90)).shape
+        torch.Size([2, 48, 30, 90])
     """
 
     def __init__(

@@ -9,7 +9,20 @@ from stereosr_kernels.utils import unused
 
 
 class SwinFSRStage(nn.Module):
-    """`cross_view(conv1x1(norm(x + fourier(swin_layers(x)))))`, on both views stacked on the batch axis."""
+    """`cross_view(conv1x1(norm(x + fourier_block(swin_layers(x)))))`.
+
+    Args:
+        channels: C.
+        swin_layers: Modules from 2N x C x H x W to the same.
+        cross_view: A module on stacked views, or None.
+
+    Shape:
+        2N x C x H x W, the left views first, to the same. Under autocast the result is in half precision.
+
+    Example:
+        >>> sk.nn.SwinFSRStage(48, [sk.nn.SwinLayer(48, 6, (6, 15))], sk.nn.RCAM(48))(torch.randn(2, 48, 30, 90)).shape
+        torch.Size([2, 48, 30, 90])
+    """
 
     def __init__(self, channels: int, swin_layers: Iterable[nn.Module], cross_view: nn.Module | None) -> None:
         super().__init__()

@@ -100,7 +100,7 @@ def test_a_missed_target_of_a_command_fails(monkeypatch, capsys):
 
 
 def test_our_own_wrong_values_fail_the_command(monkeypatch, capsys):
-    monkeypatch.setattr("benchmarks.cases.project", lambda x, conv: conv(x) + 1)
+    monkeypatch.setattr("benchmarks.cases.pointwise_conv2d", lambda x, conv: conv(x) + 1)
     assert main(["--case", "pointwise", "--size", "3x5", "--rounds", "1", "--peer"]) == 1
     assert "wrong values" in capsys.readouterr().err
 

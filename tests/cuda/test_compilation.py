@@ -44,7 +44,7 @@ def test_fits_the_card_without_spills(ptx, target, tmp_path):
 
 
 def test_tiles_arrive_by_16_byte_asynchronous_copies(ptx):
-    for name, body in kernels(ptx, "_tiles").items():
+    for name, body in kernels(ptx, "_tiled_kernel").items():
         assert re.search(r"cp\.async\.cg\.shared\.global [^;]*, 16", body), name
 
 
@@ -55,7 +55,7 @@ def test_tiles_store_a_channel_pair_at_once(ptx):
 
 
 def test_sums_load_16_bytes_at_once(ptx):
-    for name, body in kernels(ptx, "sum_.*Li[48]E").items():
+    for name, body in kernels(ptx, "_sums_kernel.*Li[48]E").items():
         assert all(re.search(r"v4\.\w32", load) for load in re.findall(r"ld\.global\S+", body)), name
         assert "ld.global" in body, name
 

@@ -5,6 +5,8 @@ import torch
 import torch.nn.functional as F
 from torch._subclasses import FakeTensorMode
 
+from stereosr_kernels.ops.pooling.arguments import BoxMean
+
 pytest.importorskip("triton")
 
 from benchmarks.emulation.cuda import emulated_cuda, recorded_cuda
@@ -50,20 +52,24 @@ def test_a_scale_adds_no_launch_to_the_backward_pass(dtype):
         )
         with traced() as calls:
             torch.autograd.grad(ops.pointwise_conv2d(x, weight, bias, scale=scale), weight + bias + scale, x)
-    assert [launch.name for launch in calls[-1].launches] == ["pointwise_conv2d_bwd_weight_kernel", "_finish_scaled"]
+    assert [launch.name for launch in calls[-1].launches] == [
+        "pointwise_conv2d_bwd_weight_kernel",
+        "pointwise_conv2d_bwd_scale_kernel",
+    ]
 
 
 @pytest.mark.parametrize(("shape", "means"), [((16, 64, 30, 90), (1, 1)), ((2, 64, 540, 960), (496, 826))])
 def test_pooling_reads_its_input_with_a_whole_card(shape, means):
+    box = shape[2] - means[0] + 1, shape[3] - means[1] + 1
     with recorded_cuda() as launches:
-        pooling.box_mean(sketch(*shape[:2], *means), sketch(*shape))
+        pooling.box_mean(sketch(*shape[:2], *means), BoxMean(sketch(*shape), *box, torch.bfloat16))
     assert len(launches) == 2
     assert launches[0].grid[0] >= H100_PROCESSORS
 
 
 def test_local_pooling_in_half_precision_moves_no_float32():
     with recorded_cuda() as launches:
-        pooling.box_mean(sketch(2, 64, 20, 30), sketch(2, 64, 30, 90))
+        pooling.box_mean(sketch(2, 64, 20, 30), BoxMean(sketch(2, 64, 30, 90), 11, 61, torch.bfloat16))
     assert {tensor.dtype for launch in launches for tensor in launch.tensors} == {torch.bfloat16}
 
 

@@ -315,7 +315,7 @@ def test_inference_serves_both_views_at_once(kernels_run_by, mode):
     sk.fuse(model)
     with mode():
         torch.testing.assert_close(model(*views), expected, atol=1e-4, rtol=1e-4)
-        assert kernels_run_by(model, *views).count("depthwise") == 2 * 3
+        assert kernels_run_by(model, *views).count("depthwise_conv2d") == 2 * 3
 
 
 def test_an_upsampler_keeps_its_strides(fuse_and_compare):

@@ -81,4 +81,9 @@ def shipped_calls(capability, precision):
             with torch.no_grad():
                 run(model.eval())
             run(model.train()).sum().backward()
+        # The networks fuse this op's last step into the next layer's kernel.
+        for channels in (48, 64):
+            attention, x = sk.nn.LargeKernelAttention(channels).to(stored), torch.zeros(2, channels, 2, 2, dtype=stored)
+            with torch.autocast("cpu", dtype, enabled=dtype != stored):
+                attention(x.requires_grad_()).sum().backward()
     return calls

@@ -21,6 +21,7 @@ SAMPLE = [
         r"pointwise_conv2d_bwd_weight_kernel\(.*grad_out_ptr=float32 source=\[bfloat16,,float,,,\] PLAN=64_",
     ),
     (90, "bf16-autocast", r"layer_norm2d_fwd_kernel\("),
+    (90, "bf16-autocast", r"pointwise_conv2d_fwd_kernel\(.*epilogue=\S*,,float32,bfloat16\] .*PLAN=64_"),
     (90, "fp32", r"pointwise_conv2d_fwd_kernel\(.*epilogue=\S*,float32\] .*PLAN=64_"),
     (80, "bf16-autocast", r"epipolar_attention_fwd_kernel\(.*PLAN=48_"),
     (80, "bf16-autocast", r"epipolar_attention_fwd_kernel\(.*PLAN=180_"),

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 
 import stereosr_kernels as sk
 from benchmarks.case import randomise
+from stereosr_kernels.nn import fourier
 from tests.support.devices import cpu_and_gpu
 from tests.support.modules import check_module
 
@@ -87,7 +88,7 @@ def test_a_compiled_graph_holds_the_kernels_and_not_their_reference():
     torch.compiler.reset()
     compiled = torch.compile(sk.nn.LayerNorm2d(4), fullgraph=True, backend=lambda g, _: graphs.append(g) or g)
     compiled(torch.randn(1, 4, 2, 3))
-    assert "stereosr.layer_norm" in graphs[0].code
+    assert "stereosr.layer_norm2d" in graphs[0].code
 
 
 def test_each_view_of_a_cross_view_result_may_be_changed_in_place():
@@ -105,3 +106,14 @@ def test_window_attention_takes_any_table_stride(stride):
     module = sk.nn.WindowAttention(4, 2, sk.nn.Windows((3, 3), table_stride=stride))
     assert module.state_dict()["relative_position_index"].max() == 4 * stride + 4
     assert module(torch.randn(1, 4, 3, 6)).isfinite().all()
+
+
+@pytest.mark.parametrize("width", [1, 2, 8, 9])
+def test_the_fourier_blocks_real_inverse_gets_a_hermitian_spectrum(width, monkeypatch):
+    """For any other, cuFFT's result is undefined. The CPU's `irfft2` is what the published weights were scored with."""
+    parts, irfft, spectra = torch.randn(2, 3, 5, width // 2 + 1, 2), torch.fft.irfft, []
+    expected = torch.fft.irfft2(torch.view_as_complex(parts), (5, width), norm="ortho")
+    monkeypatch.setattr(torch.fft, "irfft", lambda x, *args, **kwargs: spectra.append(x) or irfft(x, *args, **kwargs))
+    torch.testing.assert_close(fourier._inverse_rfft2(parts, width), expected)
+    (spectrum,) = spectra
+    torch.testing.assert_close(torch.fft.rfft(irfft(spectrum, width)), spectrum)

@@ -27,12 +27,12 @@ def test_channel_splits_in_half_precision(device, channels):
     check_against_float64(ops.epipolar_attention, epipolar_inputs((1, channels, 1, 35)), device, torch.float16)
 
 
-@pytest.mark.xfail(
-    strict=True, raises=AssertionError, reason="the backward pass takes delta from the output after it was rounded"
-)
-def test_half_precision_gradients_when_pixels_share_a_large_mean(device):
-    inputs = {name: x / 2 + 2 * normal(1, 64, 1, 1) for name, x in epipolar_inputs((1, 64, 1, 64)).items()}
-    check_against_float64(ops.epipolar_attention, inputs, device, torch.bfloat16)
+@pytest.mark.parametrize("projected", [False, True])
+def test_half_precision_gradients_when_pixels_share_a_large_mean(device, projected):
+    """A delta taken from the rounded output would be several times as far off as torch."""
+    inputs = {name: normal(2, 64, 1, 64, scale=0.3) + 2 * normal(2, 64, 1, 1) for name in ("queries", "values")}
+    layer = {"weight": torch.eye(64)} if projected else {}
+    check_against_float64(ops.stacked_epipolar_attention, inputs | layer, device, torch.bfloat16)
 
 
 def test_row_and_column_maxima_thousands_apart(device, emulated):

@@ -76,6 +76,14 @@ def test_the_mask_is_finite_as_in_swin(device):
     check_against_float64(ops.window_attention, inputs, device, slack=10)
 
 
+def test_half_precision_gradients_when_keys_and_values_share_a_large_mean(device):
+    """A delta taken from the rounded output would be several times as far off as torch."""
+    inputs = window_inputs(1, (1, 1), (6, 15), 2, 30)
+    inputs["qkv"] /= 4
+    inputs["qkv"][:, 60:] += 2 * normal(120, 1, 1)
+    check_against_float64(ops.window_attention, inputs, device, torch.bfloat16)
+
+
 def test_reference_is_the_formula():
     inputs = window_inputs(1, (2, 2), (2, 3), 1, 4, roll=(1, 1), mask_shift=(1, 2), table_stride=4)
     qkv, table = inputs["qkv"].double(), inputs["bias_table"].double()

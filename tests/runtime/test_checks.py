@@ -8,7 +8,7 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 import stereosr_kernels as sk
 from stereosr_kernels import ops
-from stereosr_kernels.runtime import tensors
+from stereosr_kernels.native import memory
 from tests.support.cases import every_op, small_case
 
 X, WEIGHT, TAPS = torch.ones(2, 4, 5, 6), torch.ones(6, 4), torch.ones(4, 1, 3, 3)
@@ -90,8 +90,8 @@ def test_non_finite_input_is_not_hidden(device, name, poison):
 
 
 def test_a_channels_first_input_is_converted_once(monkeypatch):
-    converted, transposed = [], tensors.transposed
-    monkeypatch.setattr(tensors, "transposed", lambda x: converted.append(x) or transposed(x))
+    converted, transposed = [], memory.transposed
+    monkeypatch.setattr(memory, "transposed", lambda x: converted.append(x) or transposed(x))
     ops.box_mean(torch.randn(1, 4, 3, 5))
     assert len(converted) == 1
 

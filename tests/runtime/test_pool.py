@@ -1,4 +1,7 @@
+import contextlib
+import itertools
 import pickle
+import sys
 
 import torch
 
@@ -43,3 +46,29 @@ def test_idle_memory_is_bounded(monkeypatch):
     monkeypatch.setattr(pool, "POOL", blocks)
     sk.release_memory()
     assert not blocks._idle
+
+
+def test_an_interrupt_at_any_line_leaves_the_pool_sound(monkeypatch):
+    monkeypatch.setattr(pool, "MOST_IDLE_BYTES", 2 << 12)
+    monkeypatch.setattr(sys, "unraisablehook", lambda _: None)
+
+    def churn(blocks):
+        for _ in range(2):
+            [blocks.take(1 << 12) for _ in range(3)]
+
+    for lines in range(80):
+        blocks, countdown = pool.Pool(), itertools.count(lines, -1)
+
+        def interrupt(frame, event, _, countdown=countdown):
+            if frame.f_code.co_filename == pool.__file__ and event == "line" and next(countdown) == 0:
+                raise KeyboardInterrupt
+            return interrupt
+
+        with contextlib.suppress(KeyboardInterrupt):
+            sys.settrace(interrupt)
+            churn(blocks)
+        sys.settrace(None)
+        churn(blocks)
+        assert len(blocks._idle) == 2
+        blocks.trim(0)
+        assert not blocks._idle

@@ -2,8 +2,6 @@
 
 from argparse import ArgumentParser, Namespace
 
-from stereosr_models.version import VERSION
-
 
 def add_arguments(parser: ArgumentParser) -> None:
     """This command has none."""
@@ -12,10 +10,11 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> int:
     import torch
 
+    from stereosr_kernels import __version__
     from stereosr_models import devices
     from stereosr_models.checkpoints.published import cache_folder
 
-    print(f"stereosr {VERSION}, torch {torch.__version__}")
+    print(f"stereosr {__version__}, torch {torch.__version__}")
     for device, description in devices.back_ends().items():
         print(f"{device}: {description}")
     print(f"default device: {devices.default_device()}")

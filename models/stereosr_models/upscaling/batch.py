@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from stereosr_kernels import __version__
 from stereosr_models.files import Inputs, atomic_write
 from stereosr_models.media import encoding, pictures, video
 from stereosr_models.media.forms import FORMS, Pair
@@ -14,7 +15,6 @@ from stereosr_models.media.pictures import Picture
 from stereosr_models.progress import progress_bar
 from stereosr_models.upscaling.jobs import Job
 from stereosr_models.upscaling.upscaler import Upscaler
-from stereosr_models.version import VERSION
 
 _STAMP = "stereosr "
 
@@ -44,7 +44,7 @@ def _counting(unit: str) -> Iterator[Callable[[int], None]]:
 class Batch:
     def __init__(self, upscaler: Upscaler, swap_eyes: bool, jobs: list[Job]) -> None:
         self.upscaler, self.swap_eyes = upscaler, swap_eyes
-        self.settings = repr((VERSION, upscaler.digest(), swap_eyes))
+        self.settings = repr((__version__, upscaler.digest(), swap_eyes))
         self.inputs = Inputs(source for job in jobs for source in job.sources)
         self.claimed: dict[str, Path] = {}
 

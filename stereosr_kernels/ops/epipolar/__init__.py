@@ -1,7 +1,7 @@
 """Attention between the two views along each image row. The score matrix never reaches memory.
 
-Back ends provide the following. `out`, `grad_out` and the two gradients are stacked maps of dtype `a.dtype`, and `lse`
-holds each query's log-sum-exp in base 2, 2N x H x W in float32.
+Back ends provide the following. `grad_out` and the two gradients are stacked maps of dtype `a.dtype`, and `out` may be
+float32 instead. `lse` holds each query's log-sum-exp in base 2, 2N x H x W in float32.
     epipolar_attention(projected, out, lse, a)   `projected` is None without a weight; with one, `out` may be None
     gradients(query_grad, value_grad, grad_out, out, lse, a)
 """
@@ -84,18 +84,18 @@ def forward(a: Epipolar, outputs: list[Tensor]) -> None:
 
 
 def backward(a: Epipolar, grad_out: Tensor, outputs: list[Tensor], wanted: Collection[str]) -> Gradients:
-    gradients: Gradients = {}
-    if not a.stores_attention():
-        outputs = (attention := bare(a.queries, a.values, a.dtype)).new_outputs()
-        forward(attention, outputs)
-    out, lse = pack(outputs[0]), outputs[1].contiguous()
-    through = "queries" in wanted or "values" in wanted
-    if a.weight:
-        gradients = pointwise.backward(a.projection(out), grad_out, [], [*wanted, "x"] if through else wanted)
-        if not through:
-            return gradients
-        grad_out = gradients["x"]
+    out, lse = outputs
+    # Softmax's gradient subtracts delta = sum(grad_out * out) from sums of like size, so `out` must not be rounded.
+    if not a.stores_attention() or out.dtype != torch.float32:
+        out, lse = new_map(a.x, torch.float32, a.stacked_shape()), torch.empty_like(lse)
+        forward(bare(a.queries, a.values, a.dtype), [out, lse])
+    out, lse = pack(out), lse.contiguous()
+    gradients = pointwise.backward(a.projection(out), grad_out, [], wanted) if a.weight else {}
+    if "queries" not in wanted and "values" not in wanted:
+        return gradients
     query_grad, value_grad = new_map(out, a.dtype), new_map(out, a.dtype)
+    if a.weight:  # Only the size and the dtype of this projection's input count.
+        grad_out = pointwise.backward(a.projection(query_grad), grad_out, [], ["x"])["x"]
     kernels(__name__, a.x).gradients(query_grad, value_grad, grad_out.to(a.dtype), out, lse, a)
     return gradients | {"queries": query_grad, "values": value_grad}
 

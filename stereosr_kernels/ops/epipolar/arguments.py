@@ -6,7 +6,7 @@ from torch import Tensor
 from stereosr_kernels.native.memory import new_floats, new_map
 from stereosr_kernels.ops.pointwise.arguments import Pointwise, projection
 from stereosr_kernels.runtime.checks import check_map
-from stereosr_kernels.tensors import PerView
+from stereosr_kernels.tensors import PerView, accumulation_dtype
 
 
 class Epipolar(NamedTuple):
@@ -18,7 +18,7 @@ class Epipolar(NamedTuple):
     scale: PerView
     residual: Tensor | None
     for_backward: bool
-    """Whether to store the attention's own result too, where a projection follows it."""
+    """Whether to store the attention's own result too, unrounded, where a projection follows it."""
 
     @property
     def x(self) -> Tensor:
@@ -58,7 +58,7 @@ class Epipolar(NamedTuple):
         batch, _, height, width = shape = self.stacked_shape()
         outputs = self.projection(self.x).new_outputs() if self.weight else []
         if self.stores_attention():
-            outputs.append(new_map(self.x, self.dtype, shape))
+            outputs.append(new_map(self.x, accumulation_dtype(self.dtype) if self.weight else self.dtype, shape))
         return [*outputs, new_floats(self.x, batch, height, width)]
 
 

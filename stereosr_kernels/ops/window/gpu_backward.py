@@ -89,18 +89,31 @@ def window_attention_bwd_dq_kernel(
         channel = first + tl.arange(0, SHAPE.block_d)
         do_block = tiles.load(do.ptrs, queries.mask, channel, SHAPE.head_dim).to(tl.float32)
         delta += tl.sum(do_block * tiles.load(out_ptrs, queries.mask, channel, SHAPE.head_dim).to(tl.float32), 1)
-    delta_ptrs = saved.delta + queries.pixel * SHAPE.heads + head
-    tl.store(delta_ptrs, delta, queries.mask & (tl.program_id(0) % SHAPE.d_splits == 0))
 
+    # In half precision `out` was rounded, and this delta is only close. What each row of dS then sums to corrects it.
+    CORRECTING: tl.constexpr = PLAN.dtype != tl.float32
     dq = matmul.zero_acc(SHAPE.block_m, channels)  # [block_m, block_d + tail_d]
+    mean_k = dq
+    correction = tl.zeros(delta.shape, tl.float32)
     for start in range(0, SHAPE.tokens, SHAPE.block_n):
         keys = windows.tokens_at(window, start + tl.arange(0, SHAPE.block_n), SHAPE)
         k, v = _load_k_v(saved, keys, head, PLAN, SHAPE)  # [block_n, head_dim]
         bias = windows.load_bias(saved.table, head, queries.index[:, None], keys.index[None, :], SHAPE)
         scores = windows.masked_scores(matmul.dot_over_channels(q, k, PLAN), scale, bias, queries, keys)
         dp = matmul.dot_over_channels(do, v, PLAN)  # [block_m, block_n]
-        _p, ds = _softmax_backward(scores, dp, lse, delta[:, None])
+        p, ds = _softmax_backward(scores, dp, lse, delta[:, None])
         dq = matmul.dot_into_acc(dq, ds, k.ptrs, keys.mask, channels, PLAN)
+        if CORRECTING:
+            mean_k = matmul.dot_into_acc(mean_k, p, k.ptrs, keys.mask, channels, PLAN)
+            correction += tl.sum(ds, 1)
+    if CORRECTING:
+        delta += correction
+        corrected: tl.tuple = ()
+        for chunk in tl.static_range(len(dq)):
+            corrected = corrected + (dq[chunk] - correction[:, None] * mean_k[chunk],)
+        dq = corrected
+    delta_ptrs = saved.delta + queries.pixel * SHAPE.heads + head
+    tl.store(delta_ptrs, delta, queries.mask & (tl.program_id(0) % SHAPE.d_splits == 0))
     dq = matmul.scale_acc(dq, scale)
     dq_ptrs = windows.qkv_ptrs(qkv_grad_ptr, queries, head, Q, SHAPE)
     matmul.store_acc(dq_ptrs, queries.mask, channels, SHAPE.head_dim, dq)

@@ -4,7 +4,21 @@ from stereosr_kernels import ops
 
 
 class Conv3x3(nn.Conv2d):
-    """`nn.Conv2d(inputs, outputs, 3, padding=1, groups=groups)` on a batch, plus `residual` if one is given."""
+    """`residual + conv2d(x, weight, bias, padding=1, groups=groups)`, as an `nn.Conv2d`. The residual is optional.
+
+    Args:
+        inputs: C, the input's channels.
+        outputs: D, the result's channels.
+        groups: As in `nn.Conv2d`. Default: 1.
+        bias: Whether it has one. Default: True.
+
+    Shape:
+        N x C x H x W, and a residual of N x D x H x W, to N x D x H x W.
+
+    Example:
+        >>> sk.nn.Conv3x3(48, 64)(torch.randn(2, 48, 30, 90)).shape
+        torch.Size([2, 64, 30, 90])
+    """
 
     def __init__(self, inputs: int, outputs: int, groups: int = 1, bias: bool = True) -> None:
         super().__init__(inputs, outputs, 3, padding=1, groups=groups, bias=bias)
