@@ -97,7 +97,8 @@ def tokens_at(window: Window, index: tl.tensor, SHAPE: tl.constexpr) -> Tokens:
     height, width, roll_y, roll_x, mask_y, mask_x = window.sizes
     row, column = _row_and_column(index, SHAPE)
     y, x = window.top + row, window.left + column
-    region = tl.where(y >= height - mask_y, 2, 0) + tl.where(x >= width - mask_x, 1, 0)
+    # From sign bits: written with comparisons, Triton 3.8 vectorises this wrongly for float16 on sm_90.
+    region = 2 * ((y - (height - mask_y)) >> 31) + ((x - (width - mask_x)) >> 31)
     y = tl.where(y >= height - roll_y, y + (roll_y - height), y + roll_y)
     x = tl.where(x >= width - roll_x, x + (roll_x - width), x + roll_x)
     return Tokens(index, window.image_row * width + (y.to(tl.int64) * width + x), index < SHAPE.tokens, region)
