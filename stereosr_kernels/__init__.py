@@ -2,6 +2,7 @@
 
 from stereosr_kernels import nn, ops, utils
 from stereosr_kernels.backends import backend, describe_backend
+from stereosr_kernels.explanation import explain
 from stereosr_kernels.fusion import FuseError, Pattern, fuse, unfuse
 from stereosr_kernels.graphs import capture
 from stereosr_kernels.native.pool import release_memory
@@ -16,6 +17,7 @@ __all__ = [
     "backend",
     "capture",
     "describe_backend",
+    "explain",
     "fuse",
     "nn",
     "ops",

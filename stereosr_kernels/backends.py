@@ -98,5 +98,5 @@ _import_once = functools.cache(importlib.import_module)
 
 
 def kernels(package: str, x: Tensor) -> ModuleType:
-    """An op's `cpu` or `gpu` module, imported on first use so that CPU users never load Triton."""
+    """An op's `cpu` or `gpu` module, imported on first use since a CPU install may lack Triton."""
     return _import_once(f"{package}.gpu" if on_gpu(x) else f"{package}.cpu")

@@ -54,7 +54,8 @@ def named_children(module: nn.Module) -> dict[str, Any]:
 
 def own_parameters(module: nn.Module) -> Mapping[str, Any]:
     """With those of a `DataParallel` replica, whose `parameters()` is empty."""
-    return module.__dict__.get("_former_parameters") or module._parameters
+    state = module.__dict__
+    return state["_parameters"] | state["_former_parameters"] if "_former_parameters" in state else state["_parameters"]
 
 
 def own_buffers(module: nn.Module) -> Mapping[str, Any]:
@@ -65,6 +66,73 @@ def has_hooks(module: nn.Module) -> bool:
     return bool(
         module._forward_hooks or module._forward_pre_hooks or module._backward_hooks or module._backward_pre_hooks
     )
+
+
+def has_global_hooks() -> bool:
+    """Such as those of `register_module_forward_hook`, which `FlopCounterMode` uses too."""
+    hooks = nn.modules.module
+    return bool(
+        hooks._global_forward_hooks
+        or hooks._global_forward_pre_hooks
+        or hooks._global_backward_hooks
+        or hooks._global_backward_pre_hooks
+    )
+
+
+def has_forward_hooks(module: nn.Module) -> bool:
+    return bool(module._forward_hooks or module._forward_pre_hooks)
+
+
+def is_wrapper_subclass(x: Any) -> bool:
+    """Whether a tensor is sharded, quantised or otherwise made of other tensors."""
+    return hasattr(x, "__tensor_flatten__")
+
+
+def version_of(x: Tensor) -> int | None:
+    """It rises with each write in place. Inference tensors have none."""
+    return None if x.is_inference() else x._version
+
+
+def assert_in_graph(condition: Tensor, message: str) -> None:
+    """A check of a tensor's values that a compiled graph can hold."""
+    torch._assert_async(condition, message)
+
+
+def guarded_answer(question: Callable[[Any, str], Any], module: nn.Module, key: str) -> bool:
+    """While Dynamo traces: `bool(question(module, key))`, evaluated on the real module and not traced.
+
+    The graph gets a guard that asks again. Dynamo's own guards overlook new hooks and the values of buffers.
+    """
+    from torch._dynamo.comptime import comptime
+
+    answer = False
+    comptime(_answer_at_compile_time)
+    return answer
+
+
+def _answer_at_compile_time(context: Any) -> None:
+    from torch._dynamo.guards import install_guard
+    from torch._dynamo.variables import ConstantVariable
+
+    variables = context._i_will_not_complain_if_bc_breaks_InstructionTranslator().symbolic_locals
+    question, key = variables["question"].get_function(), variables["key"].as_python_constant()
+    module = variables["module"].realize()
+    answer = bool(question(module.value, key))
+    variables["answer"] = ConstantVariable.create(answer)
+
+    def same_answer(builder: Any, guard: Any) -> None:
+        description = [f"{key} is {'' if answer else 'not '}edited"]
+        manager = builder.get_guard_manager(guard)
+        manager.add_lambda_guard(lambda found: _asks(question, found, key) == answer, description, guard.user_stack)
+
+    install_guard(module.source.make_guard(same_answer))
+
+
+def _asks(question: Callable[[Any, str], Any], module: Any, key: str) -> bool | None:
+    try:
+        return bool(question(module, key))
+    except (AttributeError, KeyError, RuntimeError):  # Another kind of module, before Dynamo has compared its class.
+        return None
 
 
 def with_children(module: nn.Module, children: dict[str, nn.Module]) -> nn.Module:

@@ -7,15 +7,18 @@ import torch
 from torch import Tensor, nn
 
 from stereosr_kernels.backends import on_gpu
+from stereosr_kernels.guard.assumptions import Assumptions
 from stereosr_kernels.runtime.checks import autocasting, check_choice, check_map
 from stereosr_kernels.runtime.routing import needs_plain_torch
-from stereosr_kernels.torch_internals import own_parameters
+from stereosr_kernels.torch_internals import has_forward_hooks, own_parameters
 
 __all__ = [
     "autocasting",
     "check_choice",
     "check_map",
+    "difference",
     "first_parameter",
+    "has_forward_hooks",
     "needs_plain_torch",
     "on_gpu",
     "unused",
@@ -30,6 +33,11 @@ def first_parameter(module: nn.Module) -> Any:
             if parameter is not None:
                 return parameter
     return None
+
+
+def difference(module: nn.Module, stock: nn.Module) -> str | None:
+    """The first way in which a module's layers, settings or buffers differ from another's. Hooks are not compared."""
+    return Assumptions(stock, every_setting=True).broken_by(module, hooks=False)
 
 
 def unused(module: nn.Module) -> nn.Module:

@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, Phase, settings
 import stereosr_kernels as sk
 from benchmarks.emulation import emulated_gpu
 from stereosr_kernels.backends import instruction_sets
+from stereosr_kernels.fusion import sizes
 from stereosr_kernels.native import memory
 from stereosr_kernels.precision import tf32
 from stereosr_kernels.runtime import self_check
@@ -81,3 +82,10 @@ def device(request, monkeypatch):
 def emulated(request, device):
     """Whether `device` is the emulated GPU, on which large inputs are slow."""
     return request.node.callspec.params["device"] == "emulated"
+
+
+@pytest.fixture
+def any_size_pays(monkeypatch):
+    """Makes fused blocks run their kernels on the smallest maps too."""
+    for name in ("BLOCK_ELEMENTS", "LAYER_ELEMENTS", "PIXELS_PER_CHANNEL", "WINOGRAD_PIXELS"):
+        monkeypatch.setattr(sizes, name, 0)

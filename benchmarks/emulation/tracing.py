@@ -11,13 +11,14 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
-from torch.utils.flop_counter import FlopCounterMode, flop_registry
+from torch.utils.flop_counter import flop_registry
 
 import stereosr_kernels as sk
 from benchmarks.emulation import fake_driver
 from benchmarks.emulation.cuda import CudaLaunch, recorded_cuda
 from stereosr_kernels.precision import tf32
 from stereosr_kernels.runtime import self_check
+from stereosr_kernels.runtime.flops import forward_flops
 from stereosr_kernels.runtime.operator import Operator
 
 _Key = torch._C.DispatchKey
@@ -105,9 +106,7 @@ class _Tracer(TorchDispatchMode):
     def _forward_flops(self, operator: Operator[Any], values: tuple[Any, ...]) -> int:
         key = operator, *(leaf.shape if isinstance(leaf, Tensor) else leaf for leaf in tree_leaves(values))
         if key not in self._known_flops:
-            with torch.no_grad(), FlopCounterMode(display=False) as counter:
-                operator.definition.reference(operator.definition.arguments(*values))
-            self._known_flops[key] = counter.get_total_flops()
+            self._known_flops[key] = forward_flops(operator.definition, operator.definition.arguments(*values))
         return self._known_flops[key]
 
     def _close(self, name: str, flops: int) -> None:

@@ -56,7 +56,7 @@ class FourierBlock(nn.Module):
         self.last_conv = conv1x1(2 * channels, channels)
 
     def forward(self, x: Tensor) -> Tensor:
-        narrow, wide = self.rightbranch.conv1(x), self.last_conv.weight.dtype
+        narrow, wide = self.rightbranch.conv1(x), next(self.parameters()).dtype
         spectrum = torch.fft.rfft2(narrow.to(wide), norm="ortho")
         parts = self.rightbranch.fu.conv_layer(torch.cat([spectrum.real, spectrum.imag], 1)).to(wide).chunk(2, 1)
         far = self.rightbranch.conv3(narrow + torch.fft.irfft2(torch.complex(*parts), x.shape[2:], norm="ortho"))

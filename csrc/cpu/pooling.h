@@ -4,6 +4,17 @@
 
 namespace stereosr::INSTRUCTION_SET {
 
+// Slides a sum along by one. Subtraction cannot take a NaN or an infinity out again, nor bring back what a huge value
+// rounded away, so then the window is added up afresh.
+template <class AddUp>
+INLINE Vec slide_sum(Vec sum, Vec entering, Vec leaving, AddUp add_up) {
+  constexpr float kMostCancellation = 4096;
+  sum += entering - leaving;
+  if (all_at_most(abs(leaving) * (1 / kMostCancellation), abs(sum))) [[likely]]
+    return sum;
+  return add_up();
+}
+
 inline void box_mean(const Job& job, const BoxMean& a) {
   // Sums start afresh in each band, which bounds their drift and gives threads separate work.
   const Index box_height = job.height - a.out_height + 1, box_width = job.width - a.out_width + 1;
@@ -19,11 +30,18 @@ inline void box_mean(const Job& job, const BoxMean& a) {
     float* columns = arena.base;
     const auto add_row = [&](Index y, Index leaving_y) INLINED {
       with_type(a.x + ((image * job.height + y) * width * channels + first), [&](const auto* entering) INLINED {
-        const auto* leaving = leaving_y < 0 ? nullptr : entering - box_height * width * channels;
+        const Index down = width * channels;
         for (Index x = 0; x < width; x++) {
           for_vectors(count, [&](Index c, auto lanes) INLINED {
-            const Vec value = load(entering + x * channels + c, lanes);
-            accumulate(columns + x * stride + c, leaving ? value - load(leaving + x * channels + c, lanes) : value);
+            const auto* value = entering + x * channels + c;
+            float* column = columns + x * stride + c;
+            if (leaving_y < 0) return accumulate(column, load(value, lanes));
+            const auto add_up = [&]() INLINED {
+              Vec sum{};
+              for (Index above = 0; above < box_height; above++) sum += load(value - above * down, lanes);
+              return sum;
+            };
+            store(column, slide_sum(load(column), load(value, lanes), load(value - box_height * down, lanes), add_up));
           });
         }
       });
@@ -35,11 +53,16 @@ inline void box_mean(const Job& job, const BoxMean& a) {
       add_row(y + box_height - 1, y == rows.begin ? -1 : y - 1);
       const Map out = a.out + (image * a.out_height + y) * a.out_width * channels + first;
       for_vectors(count, [&, out_width = a.out_width](Index c, auto lanes) INLINED {
-        Vec sum{};
-        for (Index x = 0; x < box_width; x++) sum += load(columns + x * stride + c);
+        const auto add_up = [&](Index left) INLINED {
+          Vec sum{};
+          for (Index x = left; x < left + box_width; x++) sum += load(columns + x * stride + c);
+          return sum;
+        };
+        Vec sum = add_up(0);
         store(out + c, sum * share, lanes);
         for (Index x = 1; x < out_width; x++) {
-          sum += load(columns + (x + box_width - 1) * stride + c) - load(columns + (x - 1) * stride + c);
+          const float* leaving = columns + (x - 1) * stride + c;
+          sum = slide_sum(sum, load(leaving + box_width * stride), load(leaving), [&]() INLINED { return add_up(x); });
           store(out + x * channels + c, sum * share, lanes);
         }
       });

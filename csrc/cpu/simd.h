@@ -49,6 +49,18 @@ INLINE Vec min(Vec a, Vec b) { return a < b ? a : b; }
 
 INLINE Vec abs(Vec x) { return (Vec)((Ints)x & 0x7fffffff); }
 
+// Whether a <= b in every lane. A NaN fails.
+INLINE bool all_at_most(Vec a, Vec b) {
+#if defined(__AVX512F__)
+  return _mm512_cmp_ps_mask(a, b, _CMP_LE_OQ) == 0xffff;
+#elif defined(__AVX2__)
+  return _mm256_movemask_ps((Vec)(a <= b)) == 0xff;
+#else
+  const Ints holds = a <= b;
+  return holds[0] & holds[1] & holds[2] & holds[3];
+#endif
+}
+
 INLINE Ints lane_numbers() {
   Ints numbers{};
   UNROLL for (int i = 0; i < kLanes; i++) numbers[i] = i;

@@ -30,6 +30,16 @@ __device__ __forceinline__ Pack<float, N> sum_rows(const T* x, int64_t inner, in
   return sum;
 }
 
+// Subtraction cannot take a NaN or an infinity out of a sum again, nor bring back what a huge value rounded away.
+template <int N>
+__device__ __forceinline__ bool survives_removal(const Pack<float, N>& sum, const Pack<float, N>& removed) {
+  constexpr float kMostCancellation = 4096;
+  bool sound = true;
+#pragma unroll
+  for (int i = 0; i < N; ++i) sound &= fabsf(removed.lane[i]) * (1 / kMostCancellation) <= fabsf(sum.lane[i]);
+  return sound;
+}
+
 // A thread slides the window over one run of outputs. Starting each run afresh bounds the rounding drift.
 template <class T, int N>
 __global__ void __launch_bounds__(kSumThreads, 2)
@@ -40,9 +50,12 @@ __global__ void __launch_bounds__(kSumThreads, 2)
   if (outer >= a.outer) return;
   const int64_t end = smaller(begin + run, a.count), reach = a.length - a.count;
   const T* x = static_cast<const T*>(a.x.data) + outer * a.length * a.inner + lane;
-  Pack<float, N> sum = sum_rows<N>(x, a.inner, begin, begin + reach, 1);
+  Pack<float, N> sum;
+  bool sound = false;
 #pragma unroll 1
-  for (int64_t row = begin; row < end; row += kInFlight) {
+  for (int64_t row = begin; row < end;) {
+    if (!sound) sum = sum_rows<N>(x, a.inner, row, row + reach, 1);
+    sound = true;
     // All loads come before the stores, which the compiler may not move them past.
     Words<T, N> entering[kInFlight], leaving[kInFlight];
 #pragma unroll
@@ -53,11 +66,13 @@ __global__ void __launch_bounds__(kSumThreads, 2)
     }
 #pragma unroll
     for (int i = 0; i < kInFlight; ++i) {
+      if (!sound || row == end) continue;
       add_scaled(sum, widen(entering[i]), 1.f);
       Pack<float, N> scaled = {};
       add_scaled(scaled, sum, a.scale);
-      if (row + i < end) store(a.out, (outer * a.count + row + i) * a.inner + lane, scaled);
+      store(a.out, (outer * a.count + row++) * a.inner + lane, scaled);
       add_scaled(sum, widen(leaving[i]), -1.f);
+      sound = survives_removal(sum, widen(leaving[i]));
     }
   }
 }

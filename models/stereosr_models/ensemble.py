@@ -3,6 +3,7 @@
 import copy
 import functools
 import os
+import uuid
 from collections.abc import Callable, Sequence
 
 import torch
@@ -13,6 +14,7 @@ from stereosr_models import devices
 from stereosr_models.checkpoints import load
 from stereosr_models.files import PathLike
 from stereosr_models.networks import StereoNetwork
+from stereosr_models.networks.edits import first_edit
 
 Weights = PathLike | StereoNetwork
 Enlarge = Callable[[Tensor], Tensor]
@@ -40,6 +42,7 @@ class Ensemble:
         self.dtype, self.flips = devices.choose_precision(precision, self.device), flips
         networks = [copy.deepcopy(s) if isinstance(s, StereoNetwork) else load(s, scale) for s in sources]
         self.networks = [network.to(self.device, torch.float32).eval() for network in networks]
+        self._given = [n for n, s in zip(self.networks, sources, strict=True) if isinstance(s, StereoNetwork)]
         scales = {network.scale for network in networks} | {scale} - {None}
         if not networks or len(scales) != 1:
             raise ValueError(f"an ensemble needs weights of one scale, not of {sorted(filter(None, scales))}")
@@ -47,6 +50,9 @@ class Ensemble:
 
     def digest(self) -> str:
         """Changes with anything that changes the results."""
+        # No hash can cover an edited network's code, so its results never count as made already.
+        if any(map(first_edit, self._given)):
+            return uuid.uuid4().hex
         return repr((self.flips, self.dtype, [network.digest() for network in self.networks]))
 
     @torch.inference_mode()

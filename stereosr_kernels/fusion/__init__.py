@@ -5,11 +5,14 @@ from collections.abc import Collection, Hashable, Sequence
 from torch import nn
 
 from stereosr_kernels.fusion import inspection, linking, swap
+from stereosr_kernels.fusion.layouts import Layouts
 from stereosr_kernels.fusion.pattern import Pattern
 from stereosr_kernels.fusion.patterns import PATTERNS
 from stereosr_kernels.fusion.report import FuseError, Outcome, Report
 from stereosr_kernels.fusion.swap import Swap
-from stereosr_kernels.fusion.verification import Refusal, verify
+from stereosr_kernels.fusion.verification import Refusal, Unfit, verify
+from stereosr_kernels.guard.stand_ins import original_class
+from stereosr_kernels.nn import KernelModule
 
 __all__ = ["FuseError", "Pattern", "Report", "fuse", "unfuse"]
 
@@ -27,6 +30,8 @@ def fuse(model: nn.Module, *, strict: bool = False, patterns: Sequence[Pattern] 
     report = Report(survey.outcomes)
     if strict and report.left:
         raise FuseError(f"some blocks cannot be swapped:\n{Report(report.left)}")
+    for module in [module for module in model.modules() if swap.is_stale(module)]:
+        swap.remove(module)
     for module, chosen in survey.swaps:
         swap.install(module, chosen)
     if survey.swaps:
@@ -48,46 +53,61 @@ class _Survey:
         self.outcomes: list[Outcome] = []
         self.swaps: list[tuple[nn.Module, Swap]] = []
         self._seen: set[nn.Module] = set()
-        self._verdicts: dict[Hashable, Swap | str] = {}
+        self._verdicts: dict[Hashable, tuple[int, Layouts | None] | Refusal] = {}
 
-    def visit(self, path: str, module: nn.Module) -> None:
+    def visit(self, path: str, module: nn.Module, reported: bool = True) -> None:
+        """The layers inside a swapped block are swapped too, unreported, for when an edit makes it call them."""
         if module in self._seen:
             return
         self._seen.add(module)
-        remaining = self._settle(path, module)
-        for name, inner in module.named_modules(prefix=path) if remaining else ():
-            if inner in remaining:
-                self.visit(name, inner)
+        outcome, running = self._settle(path, module)
+        if outcome and reported:
+            self.outcomes.append(outcome)
+        if _is_ours(module):
+            return
+        for name, inner in module.named_modules(prefix=path) if running else ():
+            if inner in running:
+                self.visit(name, inner, reported)
+        for child in module.children():
+            self.visit("", child, reported=False)
 
-    def _settle(self, path: str, module: nn.Module) -> Collection[nn.Module]:
-        """The descendants that will still run their own code."""
-        name = swap.original_class(module).__name__
-        if installed := swap.installed(module):
+    def _settle(self, path: str, module: nn.Module) -> tuple[Outcome | None, Collection[nn.Module]]:
+        """What became of the module, and the descendants that will still run their own code."""
+        name, children = original_class(module).__name__, set(module.children())
+        if (installed := swap.installed(module)) and not swap.is_stale(module):
             if isinstance(installed.pattern, linking.Link):
-                return set(module.children())
-            self.outcomes.append(Outcome(path, name, installed.pattern.name))
-            return installed.pattern.delegates(module)
-        if type(module).forward.__module__.startswith("stereosr_kernels.nn."):
-            self.outcomes.append(Outcome(path, name, "already on the kernels"))
-            return ()
+                return None, children
+            return Outcome(path, name, installed.pattern.name), installed.pattern.delegates(module)
+        if _is_ours(module):
+            edits = (
+                edit for inner in module.modules() if isinstance(inner, KernelModule) for edit in inner.edits().values()
+            )
+            return Outcome(path, name, "already on the kernels", next(edits, None)), ()
         refusals = []
         for index, pattern in enumerate(self.patterns):
             if pattern.matches(module):
-                verdict = inspection.obstacle(module, pattern) or self._verdict(index, module)
-                if isinstance(verdict, Swap):
-                    self.swaps.append((module, verdict))
-                    self.outcomes.append(Outcome(path, name, pattern.name))
-                    return pattern.delegates(module)
-                refusals.append(Outcome(path, name, pattern.name, verdict))
-        self.outcomes += refusals[:1]
-        return set(module.children())
+                verdict = self._verdict(index, module)
+                if not isinstance(verdict, Refusal):
+                    self.swaps.append((module, swap.describe(module, pattern, *verdict)))
+                    return Outcome(path, name, pattern.name), pattern.delegates(module)
+                if not (pattern.speculative and isinstance(verdict, Unfit)):
+                    refusals.append(Outcome(path, name, pattern.name, str(verdict)))
+        if installed and not refusals and not isinstance(installed.pattern, linking.Link):
+            refusals.append(Outcome(path, name, installed.pattern.name, swap.edit_of(module)))
+        return next(iter(refusals), None), children
 
-    def _verdict(self, index: int, module: nn.Module) -> Swap | str:
+    def _verdict(self, index: int, module: nn.Module) -> tuple[int, Layouts | None] | Refusal:
         pattern = self.patterns[index]
+        if obstacle := inspection.obstacle(module, pattern):
+            return Refusal(obstacle)
         kind = index, inspection.kind(module, pattern)
         if kind not in self._verdicts:
             try:
-                self._verdicts[kind] = swap.describe(module, pattern, *verify(module, pattern))
+                self._verdicts[kind] = verify(module, pattern)
             except Refusal as refusal:
-                self._verdicts[kind] = str(refusal)
+                self._verdicts[kind] = refusal.with_traceback(None)
         return self._verdicts[kind]
+
+
+def _is_ours(module: nn.Module) -> bool:
+    return type(module).forward.__module__.startswith("stereosr_kernels.nn.")

@@ -1,73 +1,66 @@
 """What can be told about a block without running it."""
 
+import random
 from collections.abc import Hashable, Sequence
-from typing import Any
 
+import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
+from torch.nn.utils import parametrize
 
 from stereosr_kernels.fusion.pattern import Pattern
+from stereosr_kernels.guard.assumptions import Assumptions, settings_of
+from stereosr_kernels.guard.snapshots import frozen
+from stereosr_kernels.guard.stand_ins import original_class
 from stereosr_kernels.torch_internals import (
     DROPOUT,
-    MODULE_ATTRIBUTES,
+    FORWARD_METHODS,
     has_hooks,
     named_children,
     own_buffers,
     own_parameters,
 )
 
-_MODULE_INTERNALS = MODULE_ATTRIBUTES | {"_swap"}
+_GENERATORS = random.Random, np.random.Generator, np.random.RandomState, torch.Generator
 
 
 def bypassed(module: nn.Module, delegates: Sequence[nn.Module]) -> list[nn.Module]:
-    """The descendants whose own `forward` no longer runs once the module is swapped."""
-    found = []
-    for child in named_children(module).values():
-        if child is not None and not (delegates and any(child is delegate for delegate in delegates)):
-            found.append(child)
-            if named_children(child):
-                found += bypassed(child, delegates)
-    return found
+    """The descendants whose own `forward` may no longer run once the module is swapped."""
+    children = [child for child in named_children(module).values() if child is not None and child not in delegates]
+    return [layer for child in children for layer in (child, *bypassed(child, delegates))]
 
 
-def hindrance(layer: nn.Module) -> str | None:
-    """Why a layer cannot be bypassed. Users may change these at any time, so every call looks again."""
-    if has_hooks(layer):
-        return "hooks on an inner layer"
-    if "forward" in layer.__dict__:
-        return "a patched forward"
-    if isinstance(layer, DROPOUT) and layer.p > 0:
-        return "dropout"
-    return None
+def assumptions(module: nn.Module, pattern: Pattern) -> Assumptions:
+    return Assumptions(module, delegates=pattern.delegates(module), drop_paths=pattern.drop_paths(module))
 
 
 def obstacle(module: nn.Module, pattern: Pattern) -> str | None:
-    if "forward" in vars(module):
+    inner = bypassed(module, pattern.delegates(module))
+    if any(name in vars(layer) for layer in (module, *inner) for name in FORWARD_METHODS):
         return "a patched forward"
+    if parametrize.is_parametrized(module):  # torch could not remove that again from a subclass.
+        return "a parametrisation"
     if any(type(p) is not nn.Parameter for p in module.parameters()):
         return "lazy, sharded or quantised parameters"
-    reasons = (hindrance(layer) for layer in bypassed(module, pattern.delegates(module)))
-    return next(filter(None, reasons), None) or pattern.obstacle(module)
+    if any(map(has_hooks, inner)):
+        return "hooks on an inner layer"
+    if any(isinstance(layer, DROPOUT) and layer.p > 0 and layer not in pattern.drop_paths(module) for layer in inner):
+        return "dropout"
+    if any(isinstance(value, _GENERATORS) for layer in (module, *inner) for value in vars(layer).values()):
+        return "it draws random numbers"
+    return pattern.obstacle(module)
 
 
 def kind(module: nn.Module, pattern: Pattern) -> Hashable:
     """Equal for blocks that differ in nothing but the values of their parameters, so that one check serves them all."""
-    own = {module, *bypassed(module, pattern.delegates(module))}
+    own = {module, *bypassed(module, [*pattern.delegates(module), *pattern.drop_paths(module)])}
 
-    def describe(layer: nn.Module) -> tuple[type, Hashable]:
-        settings = {name: value for name, value in vars(layer).items() if name not in _MODULE_INTERNALS}
+    def describe(layer: nn.Module) -> Hashable:
+        settings = settings_of(layer)
         if layer not in own:
             # Each layer has its own rate of stochastic depth, which its own code goes on applying.
             settings = {name: bool(value) if isinstance(value, float) else value for name, value in settings.items()}
-        shapes = [(name, None if p is None else tuple(p.shape)) for name, p in own_parameters(layer).items()]
-        return type(layer), _fingerprint([*settings.items(), *own_buffers(layer).items(), *shapes])
+        shapes = {name: None if p is None else p.shape for name, p in own_parameters(layer).items()}
+        return original_class(layer), frozen({**settings, **own_buffers(layer), **shapes})
 
     return tuple((path, describe(layer)) for path, layer in module.named_modules())
-
-
-def _fingerprint(value: Any) -> Hashable:
-    if isinstance(value, (list, tuple)):
-        return tuple(map(_fingerprint, value))
-    if isinstance(value, Tensor) and not value.is_meta:
-        return value.shape, value.dtype, value.detach().cpu().flatten().contiguous().view(torch.uint8).numpy().tobytes()
-    return value if value is None or isinstance(value, (int, float, str)) else id(value)

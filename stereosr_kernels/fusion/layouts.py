@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from stereosr_kernels.nn.layout import arrange
+from stereosr_kernels.runtime.layout import arrange
 
 
 class Layouts(NamedTuple):

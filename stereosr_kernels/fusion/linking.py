@@ -10,9 +10,15 @@ from stereosr_kernels.fusion import inspection, sizes, swap
 from stereosr_kernels.fusion.layouts import Layouts, as_tuple, is_channels_last
 from stereosr_kernels.fusion.pattern import Inputs, Pattern
 from stereosr_kernels.fusion.patterns.structure import is_stock
-from stereosr_kernels.fusion.verification import laboratory, observe_layouts, private_randomness, randomised_copy
+from stereosr_kernels.fusion.verification import (
+    call_both,
+    laboratory,
+    observe_layouts,
+    randomised_copy,
+)
+from stereosr_kernels.guard.stand_ins import original_class
 from stereosr_kernels.nn.cross_view import stack_views
-from stereosr_kernels.nn.layout import arrange
+from stereosr_kernels.runtime.layout import arrange
 from stereosr_kernels.tensors import halves
 from stereosr_kernels.torch_internals import named_children, own_buffers, own_parameters, with_children
 
@@ -35,6 +41,8 @@ class Link(Pattern):
 class StereoStage(Link):
     """A block that serves each view in turn, then a cross-view module: the block can serve both at once."""
 
+    name = "both views at once"
+
     def matches(self, module: Any) -> bool:
         swaps = [swap.installed(child) for child in module.children()]
         return [installed and len(installed.argument_names) for installed in swaps] == [1, 2]
@@ -50,6 +58,8 @@ class StereoStage(Link):
 class Chain(Link):
     """Runs a sequence's own code on channels-last inputs, which each swapped block then hands on."""
 
+    name = "channels-last chain"
+
     def matches(self, module: Any) -> bool:
         return isinstance(module, nn.Sequential) and len(module) > 1
 
@@ -58,7 +68,7 @@ class Chain(Link):
         return not is_channels_last(inputs[0]) and (not first or _swap(first[0]).pattern.pays(first[0], *inputs))
 
     def forward(self, module: Any, *inputs: Any) -> Any:
-        return swap.original_class(module).forward(module, *[arrange(x) for x in inputs])
+        return original_class(module).forward(module, *[arrange(x) for x in inputs])
 
     def sample(self, module: nn.Module) -> nn.Module:
         """One step of each kind runs all the code that lies between the blocks."""
@@ -132,9 +142,6 @@ def _check(container: nn.Module, pattern: Link, arity: int, channels: int) -> tu
 
 
 def _agrees(twin: nn.Module, pattern: Link, probe: Inputs) -> bool:
-    with private_randomness():
-        expected = twin.forward(*probe)
-    with private_randomness():
-        found = pattern.forward(twin, *probe)
+    expected, found = call_both(twin, pattern, lambda call: call(*probe))
     pairs = zip(as_tuple(expected), as_tuple(found), strict=True)
     return type(found) is type(expected) and all(a.dim() == 4 and (a - b).norm() <= 1e-4 * a.norm() for a, b in pairs)

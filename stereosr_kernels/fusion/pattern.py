@@ -17,6 +17,9 @@ class Pattern:
     on_maps = True
     """Whether its tensors are N x C x H x W maps, whose results must get the strides that the original gives them."""
 
+    speculative = False
+    """Whether `matches` also nominates modules that take other inputs. One that raises on a probe is not reported."""
+
     def matches(self, module: Any) -> bool:
         """Whether the module has the right layers. Its mathematics is checked afterwards."""
         raise NotImplementedError
@@ -24,6 +27,9 @@ class Pattern:
     def probes(self, module: Any) -> list[Inputs]:
         """Inputs on the CPU that reach every branch of the computation. Only the shapes of the maps matter."""
         raise NotImplementedError
+
+    def shrink(self, copy: Any) -> None:
+        """Reduces the settings of the copy that is checked, where the real ones would need large probes."""
 
     def forward(self, module: Any, *inputs: Any) -> Any:
         """The module's result from `stereosr_kernels.ops`, reading its parameters anew on each call."""
@@ -39,6 +45,10 @@ class Pattern:
 
     def delegates(self, module: Any) -> Sequence[nn.Module]:
         """The descendants that `forward` calls as they are. They may hold anything, and have hooks."""
+        return ()
+
+    def drop_paths(self, module: Any) -> Sequence[nn.Module]:
+        """The layers of stochastic depth, which `forward` calls while they train. Their rates may differ and change."""
         return ()
 
     def obstacle(self, module: Any) -> str | None:

@@ -1,6 +1,6 @@
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 
 class FuseError(RuntimeError):
@@ -20,6 +20,10 @@ class Report:
     """What `fuse` did with each block that it recognised. It prints as a table."""
 
     outcomes: list[Outcome]
+    column: ClassVar[str] = "pattern"
+    passed: ClassVar[str] = "swapped"
+    refused: ClassVar[str] = "left"
+    when_empty: ClassVar[str] = "Nothing was swapped: the model has no block of a known kind."
 
     @property
     def swapped(self) -> list[Outcome]:
@@ -31,11 +35,13 @@ class Report:
 
     def __repr__(self) -> str:
         if not self.outcomes:
-            return "Nothing was swapped: the model has no block of a known kind."
+            return self.when_empty
         paths = defaultdict(list)
         for path, module, pattern, reason in (*self.swapped, *self.left):
-            paths[module, pattern, "swapped" if reason is None else f"left: {reason}"].append(path or "(the model)")
-        rows = [("count", "module", "first at", "pattern", "result")]
+            paths[module, pattern, self.passed if reason is None else f"{self.refused}: {reason}"].append(
+                path or "(the model)"
+            )
+        rows = [("count", "module", "first at", self.column, "result")]
         rows += [(str(len(at)), module, at[0], pattern, result) for (module, pattern, result), at in paths.items()]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

@@ -10,15 +10,19 @@ import torch
 from torch import Tensor, nn
 
 from stereosr_kernels.backends import reason_for_reference
-from stereosr_kernels.fusion.inspection import bypassed, hindrance
+from stereosr_kernels.fusion import inspection
 from stereosr_kernels.fusion.layouts import Layouts, imitate
 from stereosr_kernels.fusion.pattern import Inputs, Pattern
+from stereosr_kernels.guard.assumptions import Assumptions
+from stereosr_kernels.guard.decisions import decide, edit_found
+from stereosr_kernels.guard.stand_ins import original_class, stand_in_metaclass
 from stereosr_kernels.runtime.checks import autocasting
 from stereosr_kernels.runtime.routing import is_traced
-from stereosr_kernels.torch_internals import is_exporting
+from stereosr_kernels.torch_internals import is_exporting, is_transforming
 from stereosr_kernels.utils import first_parameter
 
 _MOST_FORMS = 64
+_NO_GAIN = "the kernels would not be faster on this input"
 
 
 @dataclass(frozen=True)
@@ -28,8 +32,8 @@ class Swap:
     pattern: Pattern
     argument_names: tuple[str, ...]
     layouts: Layouts | None
-    outline: tuple[str, ...]
-    """The class names of the layers that it bypasses, with any unusual padding mode."""
+    assumptions: Assumptions | None = None
+    """None in a model that an earlier release pickled."""
     unprofitable: set[Hashable] = field(default_factory=set, compare=False)
     """Forms of input that did not pay. Deciding again would cost a small block a twentieth of its time."""
 
@@ -43,41 +47,46 @@ class Swap:
             return None
         return (*args, *[kwargs[name] for name in rest])
 
-    def applies(self, module: nn.Module, inputs: Inputs) -> bool:
-        x = inputs[0]
-        if not isinstance(x, Tensor) or not self.pattern.accepts(module, *inputs):
-            return False
+    def obstacle(self, module: nn.Module, inputs: Inputs | None) -> str | None:
+        """Why this call runs the block's own code, or None."""
+        if inputs is None or not isinstance(x := inputs[0], Tensor):
+            return "other arguments than those that were checked"
+        if is_transforming():
+            return "a function transform is active"
         # Under export the pattern runs as plain PyTorch that holds for every size, which released code often does not.
-        exporting = is_exporting() or torch.jit.is_tracing()
-        if not exporting and reason_for_reference(x.device, x.dtype):
-            return False
+        if not (is_exporting() or torch.jit.is_tracing()) and (reason := reason_for_reference(x.device, x.dtype)):
+            return reason
+        if edit := edit_found(edit_of, module, self.pattern.name):
+            return edit
+        if not self.pattern.accepts(module, *inputs) or (self.layouts is not None and self.layouts.after(x) is None):
+            return "other arguments than those that were checked"
         if not (is_traced() or self.pattern.pays(module, *inputs)):
             if len(self.unprofitable) < _MOST_FORMS:
                 self.unprofitable.add(_form(x))
-            return False
-        layers = bypassed(module, self.pattern.delegates(module))
-        if _outline(layers) != self.outline or any(hindrance(layer) for layer in layers):
-            return False
-        if self.layouts is not None and self.layouts.after(x) is None:
-            return False
+            return _NO_GAIN
         parameter = first_parameter(module)
-        return parameter is None or parameter.dtype == x.dtype or autocasting(x)
+        if parameter is not None and parameter.dtype != x.dtype and not autocasting(x):
+            return "the input has another dtype than the weights"
+        return None
+
+
+def edit_of(module: Any, _: str = "") -> str | None:
+    assumptions = module._swap.assumptions
+    return "an earlier release fused it" if assumptions is None else assumptions.broken_by(module)
+
+
+def is_stale(module: nn.Module) -> bool:
+    """Whether a swapped block has been edited since."""
+    return installed(module) is not None and edit_of(module) is not None
 
 
 def _form(x: Tensor) -> Hashable:
     return tuple(x.shape), x.stride(), x.is_cpu
 
 
-def _outline(layers: list[nn.Module]) -> tuple[str, ...]:
-    modes = [vars(layer).get("padding_mode", "zeros") for layer in layers]
-    return tuple(
-        [type(layer).__name__ + ("" if mode == "zeros" else mode) for layer, mode in zip(layers, modes, strict=True)]
-    )
-
-
 def describe(module: nn.Module, pattern: Pattern, arity: int, layouts: Layouts | None) -> Swap:
     names = [*inspect.signature(module.forward).parameters, *[""] * arity][:arity]
-    return Swap(pattern, tuple(names), layouts, _outline(bypassed(module, pattern.delegates(module))))
+    return Swap(pattern, tuple(names), layouts, inspection.assumptions(module, pattern))
 
 
 @functools.cache
@@ -85,18 +94,23 @@ def _fused_class(original: Any) -> type[nn.Module]:
     @functools.wraps(original.forward)
     def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
         swap = self._swap
-        inputs = None if args and swap.is_known_not_to_pay(args[0]) else swap.positional(args, kwargs)
-        if inputs is None or not swap.applies(self, inputs):
-            return original.forward(self, *args, **kwargs)
-        results = swap.pattern.forward(self, *inputs)
-        return results if swap.layouts is None else imitate(results, swap.layouts.after(inputs[0]))
+        if swap is not None:
+            if args and swap.is_known_not_to_pay(args[0]):
+                decide(self, swap.pattern.name, _NO_GAIN)
+            elif decide(self, swap.pattern.name, swap.obstacle(self, inputs := swap.positional(args, kwargs))):
+                results = swap.pattern.forward(self, *inputs)
+                return results if swap.layouts is None else imitate(results, swap.layouts.after(inputs[0]))
+        return original.forward(self, *args, **kwargs)
 
     def reduce(self: nn.Module, protocol: int) -> tuple[Any, ...]:
         # Pickle finds classes by name, and this one has none that can be imported.
         return new_fused, (original,), self.__getstate__()
 
-    members = {"forward": forward, "__reduce_ex__": reduce, "_original_class": original}
-    return type(f"Fused{original.__name__}", (original,), members)
+    # An instance that the class makes itself, such as a slice of a Sequential, has no swap.
+    members = {"forward": forward, "__reduce_ex__": reduce, "_swap": None}
+    members |= {"_original_class": original, "_stands_for": original}
+    metaclass: Any = type(original)
+    return stand_in_metaclass(metaclass)(f"Fused{original.__name__}", (original,), members)
 
 
 def new_fused(original: Any) -> nn.Module:
@@ -109,16 +123,16 @@ def installed(module: nn.Module) -> Swap | None:
     return vars(module).get("_swap")
 
 
-def original_class(module: nn.Module) -> Any:
-    return getattr(type(module), "_original_class", type(module))
-
-
 def install(module: nn.Module, swap: Swap) -> None:
     module.__class__ = _fused_class(original_class(module))
     vars(module)["_swap"] = swap
 
 
 def remove(module: nn.Module) -> None:
-    if installed(module):
-        module.__class__ = original_class(module)
-        del vars(module)["_swap"]
+    vars(module).pop("_swap", None)
+    kind, original = type(module), getattr(type(module), "_original_class", None)
+    if original is not None and original_class(module) is kind:
+        # A parametrisation has since put a class of its own, which holds the weight, on top of ours.
+        module.__class__ = type(original)(kind.__name__.replace("Fused", ""), (original,), dict(vars(kind)))
+    elif original is not None:
+        module.__class__ = original

@@ -5,15 +5,19 @@ import copy
 import random
 import warnings
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from stereosr_kernels.fusion import inspection, swap
 from stereosr_kernels.fusion.layouts import Layouts, as_tuple, is_channels_last
 from stereosr_kernels.fusion.pattern import Inputs, Pattern
-from stereosr_kernels.nn.layout import arrange
+from stereosr_kernels.guard.snapshots import frozen
+from stereosr_kernels.runtime.layout import arrange
+
+T = TypeVar("T")
 
 TOLERANCE = 1e-6
 """Of each tensor's norm. It allows a block that rounds to float32 inside, and is far below tanh-GELU's departure."""
@@ -21,6 +25,14 @@ TOLERANCE = 1e-6
 
 class Refusal(Exception):
     """Says why a block is left alone."""
+
+
+class Unfit(Refusal):
+    """The block could not be copied, or raised on a probe."""
+
+
+def _random_state() -> Any:
+    return random.getstate(), frozen(np.random.get_state()), frozen(torch.get_rng_state())
 
 
 @contextlib.contextmanager
@@ -63,7 +75,9 @@ def randomised_copy(module: nn.Module, dtype: torch.dtype) -> nn.Module:
         memo[id(buffer)] = buffer.to("cpu", dtype if buffer.is_floating_point() else buffer.dtype, copy=True)
     for layer in module.modules():
         memo |= {id(hooks): type(hooks)() for name, hooks in vars(layer).items() if name.endswith("_hooks")}
-    return copy.deepcopy(module, memo)
+    twin = copy.deepcopy(module, memo)
+    swap.remove(twin)
+    return twin
 
 
 def verify(module: nn.Module, pattern: Pattern) -> tuple[int, Layouts | None]:
@@ -71,6 +85,7 @@ def verify(module: nn.Module, pattern: Pattern) -> tuple[int, Layouts | None]:
     with laboratory():
         try:
             twin = randomised_copy(module, torch.float64)
+            pattern.shrink(twin)
             probes = [_filled(probe) for probe in pattern.probes(twin)]
             for index, probe in enumerate(probes):
                 # A candidate that fails in training is spared the gradients, which cost most on a large probe.
@@ -83,7 +98,7 @@ def verify(module: nn.Module, pattern: Pattern) -> tuple[int, Layouts | None]:
         except Refusal:
             raise
         except Exception as error:  # Foreign code, given inputs that it may not expect.
-            raise Refusal(
+            raise Unfit(
                 f"could not be checked ({type(error).__name__}: {str(error).partition(chr(10))[0][:80]})"
             ) from error
 
@@ -100,26 +115,46 @@ def _filled(probe: Inputs) -> Inputs:
     return tuple(fill(x) if isinstance(x, Tensor) and x.is_floating_point() and not x.any() else x for x in probe)
 
 
+def call_both(twin: nn.Module, pattern: Pattern, run: Callable[[Callable[..., Any]], T]) -> tuple[T, T]:
+    """`run` of the block's own forward pass and of the pattern's. Raises if the first has effects that ours lacks."""
+    assumed, states = inspection.assumptions(twin, pattern), []
+
+    def watched(function: Callable[..., Any]) -> T:
+        def call(*inputs: Any) -> Any:
+            results = function(*inputs)
+            states.append(_random_state())
+            return results
+
+        with private_randomness():
+            return run(call)
+
+    theirs = watched(twin.forward)
+    if change := assumed.broken_by(twin, hooks=False):
+        raise Refusal(f"a call changes its attributes ({change})")
+    ours = watched(lambda *inputs: pattern.forward(twin, *inputs))
+    if states[0] != states[1]:
+        raise Refusal("it draws random numbers")
+    return theirs, ours
+
+
 def _evaluate(function: Callable[..., Any], module: nn.Module, probe: Inputs) -> tuple[type, list[Tensor | None]]:
     """The type of the result, and its tensors followed by all gradients, if those are enabled."""
     leaves = [x for x in probe if isinstance(x, Tensor) and x.requires_grad]
     inputs = [x.clone() if isinstance(x, Tensor) else x for x in probe]
-    with private_randomness():
-        results = function(*inputs)
-        outputs = as_tuple(results)
-        cotangents = [torch.randn(output.shape).to(output.dtype) for output in outputs]
+    results = function(*inputs)
+    outputs, generator = as_tuple(results), torch.Generator().manual_seed(0)
     if not all(torch.equal(x, before) for x, before in zip(inputs, probe, strict=True) if isinstance(x, Tensor)):
         raise Refusal("it changes its input in place")
     found: list[Tensor | None] = [output.detach() for output in outputs]
     if torch.is_grad_enabled():
+        cotangents = [torch.randn(output.shape, generator=generator).to(output.dtype) for output in outputs]
         found += torch.autograd.grad(outputs, [*leaves, *module.parameters()], cotangents, allow_unused=True)
     return type(results), found
 
 
 def _agrees(twin: nn.Module, pattern: Pattern, probe: Inputs, gradients: bool) -> bool:
     with torch.set_grad_enabled(gradients):
-        their_type, theirs = _evaluate(twin.forward, twin, probe)
-        our_type, ours = _evaluate(lambda *inputs: pattern.forward(twin, *inputs), twin, probe)
+        (their_type, theirs), (our_type, ours) = call_both(twin, pattern, lambda call: _evaluate(call, twin, probe))
     shapes = [[None if x is None else x.shape for x in found] for found in (theirs, ours)]
     if their_type is not our_type or shapes[0] != shapes[1]:
         return False

@@ -4,6 +4,7 @@ from stereosr_kernels.nn.cross_view import CVIM, RCAM, SCAM, CrossView, stack_vi
 from stereosr_kernels.nn.dense import Conv3x3
 from stereosr_kernels.nn.fourier import FourierBlock
 from stereosr_kernels.nn.gated_block import CHIMB, GatedBlock, NAFBlock
+from stereosr_kernels.nn.kernel_module import KernelModule
 from stereosr_kernels.nn.large_kernel import LargeKernelAttention
 from stereosr_kernels.nn.norm import LayerNorm2d, NormGate
 from stereosr_kernels.nn.pooling import BoxMean
@@ -20,6 +21,7 @@ __all__ = [
     "CrossView",
     "FourierBlock",
     "GatedBlock",
+    "KernelModule",
     "LargeKernelAttention",
     "LayerNorm2d",
     "NAFBlock",

@@ -1,18 +1,20 @@
 """Modules in which each view reads the other along its image rows.
 
-The functions take any module that holds the layers under their released names, and both views stacked in one batch.
+The `_on_kernels` functions take any module that holds the layers under their released names, and stacked views.
 """
 
 from collections.abc import Callable
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from stereosr_kernels import ops
 from stereosr_kernels.nn import layers
 from stereosr_kernels.nn.dense import add_branch, branch_layers
-from stereosr_kernels.nn.layout import separate_views
+from stereosr_kernels.nn.kernel_module import KernelModule
+from stereosr_kernels.nn.layout import channels_first, channels_last, separate_views
 from stereosr_kernels.nn.norm import LayerNorm2d
 from stereosr_kernels.runtime.checks import check_map, compute_dtype
 from stereosr_kernels.runtime.routing import is_eager, needs_plain_torch
@@ -50,39 +52,55 @@ def _are_adjacent(left: Tensor, right: Tensor) -> bool:
     )
 
 
-def _add_attention(m: Any, views: Tensor, queries: Tensor) -> Tensor:
-    # Attention takes means of its values, so it can read the other view first and project it afterwards.
+def attention_on_kernels(m: Any, views: Tensor, queries: Tensor) -> Tensor:
+    """SCAM's and RCAM's. Attention takes means of its values, so it can read first and project afterwards."""
     weight, bias = layers.parameters((m.r_proj2, m.l_proj2))
     return ops.stacked_epipolar_attention(
         queries, views.to(queries.dtype), weight, bias, scale=(m.beta, m.gamma), residual=views
     )
 
 
-def scam(m: Any, views: Tensor) -> Tensor:
-    return _add_attention(m, views, layers.pointwise_conv2d(views, (m.l_proj1, m.r_proj1), norm=(m.norm_l, m.norm_r)))
+def scam_queries_on_kernels(m: Any, views: Tensor) -> Tensor:
+    return layers.pointwise_conv2d(views, (m.l_proj1, m.r_proj1), norm=(m.norm_l, m.norm_r))
 
 
-def rcam(m: Any, views: Tensor, textbook: bool = False) -> Tensor:
+def rcam_queries_on_kernels(
+    m: Any, views: Tensor, residual_block: Callable[[Tensor], Tensor], textbook: bool
+) -> Tensor:
     normalised = layers.layer_norm2d(views, (m.norm_l, m.norm_r), compute_dtype(views, m.beta))
-    queries = layers.pointwise_conv2d(add_branch(m.rb.body, normalised), (m.l_proj1, m.r_proj1))
+    queries = layers.pointwise_conv2d(residual_block(normalised), (m.l_proj1, m.r_proj1))
     # In place, the views need no joining. But the TorchScript exporter loses a change to a slice.
     subtract = torch.sub if needs_plain_torch() else Tensor.sub_
     axes = zip(halves(queries), (3 if textbook else 1, 3), strict=True)
     centred = [subtract(view, view.mean(axis, keepdim=True)) for view, axis in axes]
-    return _add_attention(m, views, torch.cat(centred) if needs_plain_torch() else queries)
+    return torch.cat(centred) if needs_plain_torch() else queries
 
 
-def cvim(m: Any, views: Tensor) -> Tensor:
-    def embed(norm: layers.Layer | None, left: nn.Sequential, right: nn.Sequential) -> Tensor:
-        (left_1x1, left_3x3), (right_1x1, right_3x3) = left, right
-        return layers.norm_gate(views, norm, (left_1x1, right_1x1), (left_3x3, right_3x3), "none")
+def _filtered(views: Tensor, norm: layers.Layer | None, left: nn.Sequential, right: nn.Sequential) -> Tensor:
+    (left_1x1, left_3x3), (right_1x1, right_3x3) = left, right
+    return layers.norm_gate(views, norm, (left_1x1, right_1x1), (left_3x3, right_3x3), "none")
 
-    queries, values = embed((m.norm_l, m.norm_r), m.l_proj1, m.r_proj1), embed(None, m.l_proj2, m.r_proj2)
-    weight, bias = layers.parameters((m.l_proj3, m.r_proj3))
+
+def cvim_queries_on_kernels(m: Any, views: Tensor) -> Tensor:
+    return _filtered(views, (m.norm_l, m.norm_r), m.l_proj1, m.r_proj1)
+
+
+def cvim_attention_on_kernels(m: Any, views: Tensor, queries: Tensor) -> Tensor:
+    values, (weight, bias) = _filtered(views, None, m.l_proj2, m.r_proj2), layers.parameters((m.l_proj3, m.r_proj3))
     return ops.stacked_epipolar_attention(queries, values, weight, bias, scale=(m.beta, m.gamma), residual=views)
 
 
-class CrossView(nn.Module):
+def _separate(views: Tensor) -> tuple[Tensor, Tensor]:
+    if views.shape[0] % 2:
+        raise ValueError(f"stacked views need an even batch, not {views.shape[0]}")
+    return halves(channels_first(views))
+
+
+_QUERY_LAYERS = ("norm_l", "norm_r", "l_proj1", "r_proj1")
+_ATTENTION_LAYERS = ("scale", "l_proj2", "r_proj2", "beta", "gamma")
+
+
+class CrossView(KernelModule):
     """The base of the cross-view modules: `(left + beta * read_by_left, right + gamma * read_by_right)`.
 
     Args:
@@ -100,6 +118,7 @@ class CrossView(nn.Module):
 
     def __init__(self, channels: int, projection: Callable[[], nn.Module], **first_children: nn.Module) -> None:
         super().__init__()
+        self.scale = channels**-0.5
         self.beta = nn.Parameter(torch.zeros(1, channels, 1, 1))
         self.gamma = nn.Parameter(torch.zeros(1, channels, 1, 1))
         for name, child in first_children.items():
@@ -109,11 +128,41 @@ class CrossView(nn.Module):
         self.l_proj2, self.r_proj2 = projection(), projection()
 
     def forward(self, left: Tensor, right: Tensor | None = None) -> Tensor | tuple[Tensor, Tensor]:
-        views = self.exchange(layers.channels_last(left if right is None else stack_views(left, right)))
+        views = channels_last(left if right is None else stack_views(left, right))
+        views = channels_last(self.exchange(views, self.queries(views)))
         return views if right is None else separate_views(views)
 
-    def exchange(self, views: Tensor) -> Tensor:
-        raise NotImplementedError
+    def queries(self, views: Tensor) -> Tensor:
+        left, right = self.normalised(views)
+        return torch.cat([self.l_proj1(left), self.r_proj1(right)])
+
+    def exchange(self, views: Tensor, queries: Tensor) -> Tensor:
+        if queries.shape == views.shape and self.uses_kernels("attention", views):
+            return attention_on_kernels(self, views, queries)
+        return self.add(views, *self.read(views, queries))
+
+    def normalised(self, views: Tensor) -> tuple[Tensor, Tensor]:
+        left, right = _separate(views)
+        return channels_first(self.norm_l(left)), channels_first(self.norm_r(right))
+
+    def read(self, views: Tensor, queries: Tensor) -> tuple[Tensor, Tensor]:
+        """What the left view reads from the right one, and the other way round."""
+        (left, right), (q_left, q_right) = _separate(views), halves(queries)
+        v_left, v_right = self.l_proj2(left), self.r_proj2(right)
+        # The op takes one width for all four, and divides the scores by its root. Edits may change either.
+        width = max(q_left.shape[1], v_left.shape[1])
+        if isinstance(self.scale, Tensor) or self.scale != width**-0.5:
+            q_left = q_left * (self.scale * width**0.5)
+        padded = [
+            F.pad(x, (0, 0, 0, 0, 0, width - x.shape[1])) if x.shape[1] < width else x
+            for x in (q_left, q_right, v_left, v_right)
+        ]
+        for_left, for_right = ops.epipolar_attention(*padded)
+        return channels_first(for_left[:, : v_right.shape[1]]), channels_first(for_right[:, : v_left.shape[1]])
+
+    def add(self, views: Tensor, for_left: Tensor, for_right: Tensor) -> Tensor:
+        left, right = _separate(views)
+        return torch.cat([left + for_left * self.beta, right + for_right * self.gamma]).to(views.dtype)
 
 
 class SCAM(CrossView):
@@ -137,9 +186,19 @@ class SCAM(CrossView):
 
     def __init__(self, channels: int) -> None:
         super().__init__(channels, lambda: nn.Conv2d(channels, channels, 1))
+        self.assume_layers({"queries": _QUERY_LAYERS, "attention": _ATTENTION_LAYERS})
 
-    def exchange(self, views: Tensor) -> Tensor:
-        return scam(self, views)
+    def queries(self, views: Tensor) -> Tensor:
+        return scam_queries_on_kernels(self, views) if self.uses_kernels("queries", views) else super().queries(views)
+
+
+class _ResidualBlock(nn.Module):
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.body = branch_layers(channels, channels, 0.1, groups=4)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + channels_first(self.body(x))
 
 
 class RCAM(CrossView):
@@ -162,15 +221,21 @@ class RCAM(CrossView):
         torch.Size([1, 48, 30, 90])
     """
 
+    rb: Any
+
     def __init__(self, channels: int, textbook: bool = False) -> None:
         if channels % 4:
             raise ValueError(f"RCAM works in 4 groups, which {channels} channels do not divide into")
-        body = branch_layers(channels, channels, 0.1, groups=4)
-        super().__init__(channels, lambda: nn.Conv2d(channels, channels, 1), rb=nn.ModuleDict({"body": body}))
+        super().__init__(channels, lambda: nn.Conv2d(channels, channels, 1), rb=_ResidualBlock(channels))
         self.textbook = textbook
+        self.assume_layers({"queries": (*_QUERY_LAYERS, "rb"), "attention": _ATTENTION_LAYERS})
 
-    def exchange(self, views: Tensor) -> Tensor:
-        return rcam(self, views, self.textbook)
+    def queries(self, views: Tensor) -> Tensor:
+        if self.uses_kernels("queries", views):
+            return rcam_queries_on_kernels(self, views, lambda x: add_branch(self.rb.body, x), self.textbook)
+        left, right = self.normalised(views)
+        left, right = self.l_proj1(self.rb(left)), self.r_proj1(self.rb(right))
+        return torch.cat([left - left.mean(3 if self.textbook else 1, True), right - right.mean(3, True)])
 
 
 class CVIM(CrossView):
@@ -197,6 +262,13 @@ class CVIM(CrossView):
             channels, lambda: nn.Sequential(nn.Conv2d(channels, channels, 1), layers.depthwise_layer(channels, 3))
         )
         self.l_proj3, self.r_proj3 = nn.Conv2d(channels, channels, 1), nn.Conv2d(channels, channels, 1)
+        self.assume_layers({"queries": _QUERY_LAYERS, "attention": (*_ATTENTION_LAYERS, "l_proj3", "r_proj3")})
 
-    def exchange(self, views: Tensor) -> Tensor:
-        return cvim(self, views)
+    def queries(self, views: Tensor) -> Tensor:
+        return cvim_queries_on_kernels(self, views) if self.uses_kernels("queries", views) else super().queries(views)
+
+    def exchange(self, views: Tensor, queries: Tensor) -> Tensor:
+        if queries.shape == views.shape and self.uses_kernels("attention", views):
+            return cvim_attention_on_kernels(self, views, queries)
+        for_left, for_right = self.read(views, queries)
+        return self.add(views, self.l_proj3(for_left), self.r_proj3(for_right))

@@ -1,9 +1,11 @@
 from torch import Tensor, nn
 
 from stereosr_kernels import ops
+from stereosr_kernels.guard.stand_ins import StandIn
+from stereosr_kernels.nn.kernel_module import KernelModule
 
 
-class Conv3x3(nn.Conv2d):
+class Conv3x3(nn.Conv2d, KernelModule, metaclass=StandIn):
     """`residual + conv2d(x, weight, bias, padding=1, groups=groups)`, as an `nn.Conv2d`. The residual is optional.
 
     Args:
@@ -20,11 +22,17 @@ class Conv3x3(nn.Conv2d):
         torch.Size([2, 64, 30, 90])
     """
 
+    _stands_for = nn.Conv2d
+
     def __init__(self, inputs: int, outputs: int, groups: int = 1, bias: bool = True) -> None:
         super().__init__(inputs, outputs, 3, padding=1, groups=groups, bias=bias)
+        self.assume_layers({"convolution": None})
 
     def forward(self, input: Tensor, residual: Tensor | None = None) -> Tensor:
-        return ops.conv3x3(input, self.weight, self.bias, self.groups, residual=residual)
+        if self.uses_kernels("convolution", input):
+            return ops.conv3x3(input, self.weight, self.bias, self.groups, residual=residual)
+        result = super().forward(input)
+        return result if residual is None else residual + result
 
 
 def branch_layers(inputs: int, hidden: int, slope: float, groups: int = 1) -> nn.Sequential:
@@ -33,8 +41,7 @@ def branch_layers(inputs: int, hidden: int, slope: float, groups: int = 1) -> nn
     return nn.Sequential(Conv3x3(inputs, hidden, groups), activation, Conv3x3(hidden, inputs, groups))
 
 
-def add_branch(branch: nn.Module, x: Tensor) -> Tensor:
-    """`branch(x) + x`. A fused model's branch may be any module."""
-    if type(branch) is nn.Sequential and len(branch) == 3 and isinstance(branch[2], Conv3x3):
-        return branch[2](branch[1](branch[0](x)), x)
-    return branch(x) + x
+def add_branch(branch: nn.Sequential, x: Tensor) -> Tensor:
+    """`x + branch(x)` for unedited `branch_layers`, with the addition inside the last kernel."""
+    first, activation, last = branch
+    return last(activation(first(x)), x)

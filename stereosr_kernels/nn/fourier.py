@@ -5,27 +5,29 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.func import functional_call
 
 from stereosr_kernels import ops
 from stereosr_kernels.nn import layers
 from stereosr_kernels.nn.dense import add_branch, branch_layers
-from stereosr_kernels.nn.layout import arrange
+from stereosr_kernels.nn.kernel_module import KernelModule
+from stereosr_kernels.nn.layout import channels_first, channels_last
 from stereosr_kernels.runtime.checks import compute_dtype
+from stereosr_kernels.runtime.layout import arrange
 from stereosr_kernels.tensors import accumulation_dtype
 from stereosr_kernels.torch_internals import is_exporting
-from stereosr_kernels.utils import without_autocast
+from stereosr_kernels.utils import first_parameter, without_autocast
 
 SLOPE = 0.2
 
 
-def fourier_block(block: Any, x: Tensor, residual: Tensor | None = None) -> Tensor:
-    """The block whose layers `block` holds under their released names."""
-    x = x.to(compute_dtype(x))  # Once, for the three layers that read it.
+def fourier_block_on_kernels(block: Any, x: Tensor, near: Tensor, residual: Tensor | None = None) -> Tensor:
+    """The block whose layers `block` holds under their released names, given `near = x + leftbranch(x)`."""
     near_weight, far_weight = block.last_conv.weight.chunk(2, dim=1)
-    near = ops.pointwise_conv2d(add_branch(block.leftbranch, x), near_weight, block.last_conv.bias, residual=residual)
+    result = ops.pointwise_conv2d(near, near_weight, block.last_conv.bias, residual=residual)
     # Two 1x1 convolutions in a row are one, and that one reads the narrow map.
     far_weight = (far_weight.flatten(1) @ block.rightbranch.conv3.weight.flatten(1))[:, :, None, None]
-    return ops.pointwise_conv2d(_filter_spectrum(block.rightbranch, x), far_weight, residual=near)
+    return ops.pointwise_conv2d(_filter_spectrum(block.rightbranch, x), far_weight, residual=result)
 
 
 def _filter_spectrum(branch: Any, x: Tensor) -> Tensor:
@@ -72,17 +74,37 @@ def _activated_1x1(inputs: int, outputs: int) -> nn.Sequential:
     return nn.Sequential(nn.Conv2d(inputs, outputs, 1, bias=False), nn.LeakyReLU(SLOPE))
 
 
-class _Spectral(nn.Module):
-    """Holds the far branch's parameters under their released names."""
+class _FourierUnit(nn.Module):
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.conv_layer = _activated_1x1(2 * channels, 2 * channels)
 
+    def forward(self, x: Tensor) -> Tensor:
+        if x.shape[0] == 0:
+            return x
+        wide, layer = accumulation_dtype(x.dtype), self.conv_layer
+        parts, weight = torch.cat(_rfft2(x.to(wide)).unbind(4), 1), first_parameter(layer)
+        with without_autocast(x):
+            if weight is None or weight.dtype == wide:
+                mixed = layer(parts)
+            else:  # Half-precision weights, in whose range the spectrum may not fit.
+                mixed = functional_call(layer, {name: p.to(wide) for name, p in layer.named_parameters()}, parts)
+        return _inverse_rfft2(torch.stack(mixed.chunk(2, 1), 4), x.shape[3]).to(x.dtype)
+
+
+class _Spectral(nn.Module):
     def __init__(self, channels: int, inner: int) -> None:
         super().__init__()
         self.conv1 = _activated_1x1(channels, inner)
-        self.fu = nn.ModuleDict({"conv_layer": _activated_1x1(2 * inner, 2 * inner)})
+        self.fu = _FourierUnit(inner)
         self.conv3 = nn.Conv2d(inner, channels, 1, bias=False)
 
+    def forward(self, x: Tensor) -> Tensor:
+        narrow = self.conv1(x)
+        return self.conv3(narrow + self.fu(narrow))
 
-class FourierBlock(nn.Module):
+
+class FourierBlock(KernelModule):
     """SwinFSR's fast Fourier convolution block. Its FFTs run in at least float32, so half precision works at any size.
 
         narrow = rightbranch.conv1(x)
@@ -108,7 +130,19 @@ class FourierBlock(nn.Module):
         self.leftbranch = branch_layers(channels, inner, SLOPE)
         self.rightbranch = _Spectral(channels, inner)
         self.last_conv = nn.Conv2d(2 * channels, channels, 1)
+        self.assume_layers({"near branch": ("leftbranch",), "far branch": ("rightbranch", "last_conv")})
 
     def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
         """The block's result, plus `residual` if one is given."""
-        return fourier_block(self, x, residual)
+        x = x.to(compute_dtype(x))  # Once, for the three layers that read it.
+        if self.uses_kernels("near branch", x):
+            near = add_branch(self.leftbranch, x)
+        else:
+            x = channels_first(x)
+            near = x + channels_first(self.leftbranch(x))
+        if self.uses_kernels("far branch", x):
+            return fourier_block_on_kernels(self, x, near, residual)
+        result = channels_last(
+            self.last_conv(torch.cat([channels_first(near), self.rightbranch(channels_first(x))], 1))
+        )
+        return result if residual is None else channels_last(residual) + result

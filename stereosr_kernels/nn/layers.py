@@ -1,4 +1,4 @@
-"""Runs ops with the parameters that ordinary torch layers hold. Those layers' own `forward` is never called."""
+"""Runs ops with the parameters that ordinary torch layers hold, in the place of those layers' own `forward`."""
 
 from typing import Any
 
@@ -6,9 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from stereosr_kernels import ops
-from stereosr_kernels.nn.layout import arrange
 from stereosr_kernels.ops.norm import NO_NORM
-from stereosr_kernels.runtime.checks import check_map
 
 Layer = Any
 """A module with `weight` and `bias`, or a (left, right) pair of them."""
@@ -16,12 +14,6 @@ Layer = Any
 
 def depthwise_layer(channels: int, size: int, dilation: int = 1) -> nn.Conv2d:
     return nn.Conv2d(channels, channels, size, padding=dilation * (size // 2), dilation=dilation, groups=channels)
-
-
-def channels_last(x: Tensor) -> Tensor:
-    """For a map that several ops read, each of which would convert it again."""
-    check_map("the input", x, x)
-    return arrange(x)
 
 
 def parameters(layer: Layer) -> tuple[Any, Any]:

@@ -1,23 +1,28 @@
 """Changes of a map's layout, differentiable, on the native kernel where it applies."""
 
-from typing import Any
+from torch import Tensor, nn
 
-import torch
-from torch import Tensor
-
-from stereosr_kernels.native.memory import can_transpose, transposed
+from stereosr_kernels.runtime.checks import check_map
+from stereosr_kernels.runtime.layout import arrange
 from stereosr_kernels.runtime.routing import is_eager
 from stereosr_kernels.tensors import halves
 
 
-class _Transpose(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor) -> Tensor:
-        return transposed(x)
+def channels_last(x: Tensor) -> Tensor:
+    """For a map that several ops read, each of which would convert it again."""
+    check_map("the input", x, x)
+    return arrange(x)
 
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> Tensor:
-        return grads[0]
+
+def channels_first(x: Tensor) -> Tensor:
+    """For a plain forward pass. Users' layers expect this layout: `.view` refuses others."""
+    return arrange(x, channels_last=False)
+
+
+def on_tokens(layer: nn.Module, x: Tensor) -> Tensor:
+    """Applies a layer that takes N x HW x C tokens to a map."""
+    tokens = layer(arrange(x).permute(0, 2, 3, 1).flatten(1, 2))
+    return tokens.unflatten(1, (x.shape[2], x.shape[3])).permute(0, 3, 1, 2)
 
 
 def separate_views(stacked: Tensor) -> tuple[Tensor, Tensor]:
@@ -26,11 +31,3 @@ def separate_views(stacked: Tensor) -> tuple[Tensor, Tensor]:
         return halves(stacked)
     left, right = stacked.unsafe_split_with_sizes([stacked.shape[0] // 2] * 2)
     return left, right
-
-
-def arrange(x: Tensor, channels_last: bool = True) -> Tensor:
-    """`x.contiguous()` in one of the two layouts."""
-    layout = torch.channels_last if channels_last else torch.contiguous_format
-    if not is_eager() or x.is_contiguous(memory_format=layout) or not can_transpose(x):
-        return x.contiguous(memory_format=layout)
-    return _Transpose.apply(x)

@@ -1,5 +1,6 @@
 """The Swin transformer layer, on N x C x H x W maps."""
 
+from collections import OrderedDict
 from typing import Any, NamedTuple
 
 import torch
@@ -7,9 +8,12 @@ from torch import Tensor, nn
 
 from stereosr_kernels import ops
 from stereosr_kernels.nn import layers
+from stereosr_kernels.nn.kernel_module import KernelModule
+from stereosr_kernels.nn.layout import channels_last, on_tokens
 from stereosr_kernels.ops.window import reference
-from stereosr_kernels.ops.window.arguments import MASKED
+from stereosr_kernels.ops.window.arguments import MASKED, check_whole_windows
 from stereosr_kernels.torch_internals import DerivedStateModule
+from stereosr_kernels.utils import first_parameter
 
 
 class Windows(NamedTuple):
@@ -68,7 +72,7 @@ def _linear(inputs: int, outputs: int) -> nn.Linear:
     return layer
 
 
-class WindowAttention(DerivedStateModule):
+class WindowAttention(KernelModule, DerivedStateModule):
     """`proj(window_attention(qkv(x)))`. Its state dict has Swin's `relative_position_index`, which it derives.
 
     Args:
@@ -96,9 +100,24 @@ class WindowAttention(DerivedStateModule):
         nn.init.trunc_normal_(self.relative_position_bias_table, std=0.02)
         self.qkv = _linear(channels, 3 * channels)
         self.proj = _linear(channels, channels)
+        self.assume_layers({"attention": ("qkv", "proj")})
 
     def forward(self, x: Tensor) -> Tensor:
-        return attend(x, self, self.windows)
+        if self.uses_kernels("attention", x):
+            return attend(x, self, self.windows)
+        (down, across), options = self.windows.roll, self.windows._asdict()
+        options |= {"roll": (0, 0), "mask_shift": self.windows.mask_shift or self.windows.roll}
+        qkv = self._on_windows(self.qkv, channels_last(x).roll((-down, -across), (2, 3)))
+        attended = ops.window_attention(qkv, self.relative_position_bias_table, **options)
+        return channels_last(self._on_windows(self.proj, attended).roll((down, across), (2, 3)))
+
+    def _on_windows(self, layer: nn.Module, x: Tensor) -> Tensor:
+        """The layer gets windows x tokens x C, as in Swin."""
+        (rows, columns), (batch, _, height, width) = self.windows.window, x.shape
+        check_whole_windows(x, rows, columns)
+        windows = reference.partition(x, rows, columns)
+        tokens = layer(windows.flatten(0, 1).contiguous()).unflatten(0, (batch, windows.shape[1]))
+        return reference.merge(tokens, rows, columns, height, width)
 
     def extra_repr(self) -> str:
         return str(self.windows)
@@ -118,7 +137,7 @@ class WindowAttention(DerivedStateModule):
         return [f"{prefix}relative_position_index belongs to another window or bias index"]
 
 
-class SwinLayer(DerivedStateModule):
+class SwinLayer(KernelModule, DerivedStateModule):
     """`x = x + attn(norm1(x))`, then `x + mlp(norm2(x))`.
 
     Args:
@@ -160,24 +179,39 @@ class SwinLayer(DerivedStateModule):
         self.norm1 = nn.LayerNorm(channels)
         self.attn = WindowAttention(channels, heads, swinfsr_windows(window, shifted, textbook))
         self.norm2 = nn.LayerNorm(channels)
-        self.mlp = nn.ModuleDict({"fc1": _linear(channels, hidden), "fc2": _linear(hidden, channels)})
+        self.mlp = nn.Sequential(
+            OrderedDict(fc1=_linear(channels, hidden), act=nn.GELU(), fc2=_linear(hidden, channels))
+        )
+        self.assume_layers({"attention": ("norm1", "attn"), "feed-forward": ("norm2", "mlp")})
 
     def forward(self, x: Tensor) -> Tensor:
-        mlp = self.mlp["fc1"], self.mlp["fc2"], self.norm2
-        if self.training and self.stochastic_depth > 0:
-            x = self._add_at_random(x, attend(x, self.attn, self.attn.windows, self.norm1))
-            return self._add_at_random(x, feed_forward(x, *mlp))
-        x = attend(x, self.attn, self.attn.windows, self.norm1, residual=x)
-        return feed_forward(x, *mlp, residual=x)
+        x = channels_last(x)
+        for branch in (self.attention, self.feed_forward):
+            dropping = self.training and self.stochastic_depth > 0
+            x = self._add_at_random(x, branch(x, None)) if dropping else branch(x, residual=x)
+        return x
+
+    def attention(self, x: Tensor, residual: Tensor | None) -> Tensor:
+        if self.uses_kernels("attention", x):
+            return attend(x, self.attn, self.attn.windows, self.norm1, residual)
+        branch = channels_last(self.attn(on_tokens(self.norm1, x)))
+        return branch if residual is None else residual + branch
+
+    def feed_forward(self, x: Tensor, residual: Tensor | None) -> Tensor:
+        if self.uses_kernels("feed-forward", x):
+            return feed_forward(x, self.mlp.fc1, self.mlp.fc2, self.norm2, residual)
+        branch = on_tokens(self.mlp, on_tokens(self.norm2, x))
+        return branch if residual is None else residual + branch
 
     def _add_at_random(self, x: Tensor, branch: Tensor) -> Tensor:
         kept = torch.rand(x.shape[0], 1, 1, 1, device=x.device) >= self.stochastic_depth
         return torch.addcmul(x, branch, kept.to(x.dtype), value=1 / (1 - self.stochastic_depth))
 
     def derived_state(self) -> dict[str, Tensor]:
-        (rows, columns), shift, like = self.attn.windows.window, self.attn.windows.mask_shift, self.norm1.weight
-        if not (shift and any(shift)):
+        windows, like = getattr(self.attn, "windows", None), first_parameter(self)
+        if not (isinstance(windows, Windows) and windows.mask_shift and any(windows.mask_shift)):
             return {}
+        (rows, columns), shift = windows.window, windows.mask_shift
         size = -(-self.mask_size[0] // rows) * rows, -(-self.mask_size[1] // columns) * columns
         apart = reference.apart(size, (rows, columns), shift, like.device)
         return {"attn_mask": torch.where(apart, MASKED, 0).to(like.dtype)}

@@ -1,3 +1,4 @@
+from collections import OrderedDict
 from collections.abc import Iterable
 
 import torch
@@ -5,10 +6,26 @@ from torch import Tensor, nn
 
 from stereosr_kernels.nn import layers
 from stereosr_kernels.nn.fourier import FourierBlock
-from stereosr_kernels.utils import unused
+from stereosr_kernels.nn.kernel_module import KernelModule
+from stereosr_kernels.nn.layout import channels_first, channels_last, on_tokens
+from stereosr_kernels.utils import first_parameter, unused
 
 
-class SwinFSRStage(nn.Module):
+class _ResidualGroup(KernelModule):
+    def __init__(self, channels: int, swin_layers: Iterable[nn.Module]) -> None:
+        super().__init__()
+        self.residual_group = nn.Sequential(OrderedDict(blocks=nn.Sequential(*swin_layers)))
+        self.conv = FourierBlock(channels)
+        self.assume_layers({"residual": ("conv",)})
+
+    def forward(self, x: Tensor) -> Tensor:
+        transformed = self.residual_group(x)
+        if self.uses_kernels("residual", x):
+            return self.conv(transformed, x)
+        return x + channels_last(self.conv(channels_first(transformed)))
+
+
+class SwinFSRStage(KernelModule):
     """`cross_view(conv1x1(norm(x + fourier_block(swin_layers(x)))))`.
 
     Args:
@@ -29,12 +46,13 @@ class SwinFSRStage(nn.Module):
         self.conv = nn.Conv2d(channels, channels, 1)
         self.patch_embed = unused(nn.ModuleDict({"norm": nn.LayerNorm(channels)}))
         self.norm = nn.LayerNorm(channels)
-        group = nn.ModuleDict({"blocks": nn.Sequential(*swin_layers)})
-        self.blk = nn.ModuleDict({"residual_group": group, "conv": FourierBlock(channels)})
-        self.fusion = cross_view or nn.Identity()
+        self.blk = _ResidualGroup(channels, swin_layers)
+        self.fusion = nn.Identity() if cross_view is None else cross_view
+        self.assume_layers({"projection": ("norm", "conv")})
 
     def forward(self, views: Tensor) -> Tensor:
         # Under autocast a stage ends in half precision, but its residual stream has the precision of its weights.
-        views = views.to(torch.promote_types(views.dtype, self.norm.weight.dtype))
-        views = self.blk["conv"](self.get_submodule("blk.residual_group.blocks")(views), views)
-        return self.fusion(layers.pointwise_conv2d(views, self.conv, self.norm))
+        views = self.blk(channels_last(views).to(torch.promote_types(views.dtype, first_parameter(self).dtype)))
+        if self.uses_kernels("projection", views):
+            return self.fusion(layers.pointwise_conv2d(views, self.conv, self.norm))
+        return self.fusion(channels_last(self.conv(channels_first(on_tokens(self.norm, views)))))

@@ -1,6 +1,7 @@
 """Registers an op with torch as two opaque operators, `stereosr::NAME` and `stereosr::NAME_backward`."""
 
 from collections.abc import Hashable
+from types import BuiltinFunctionType
 from typing import Any, Generic, get_type_hints
 
 import torch
@@ -8,10 +9,11 @@ from torch import Tensor
 
 from stereosr_kernels.backends import on_gpu, reason_for_reference
 from stereosr_kernels.native.memory import pack
-from stereosr_kernels.runtime import self_check
-from stereosr_kernels.runtime.arguments import A, Gradients, tensors_in
+from stereosr_kernels.runtime import flops, self_check
+from stereosr_kernels.runtime.arguments import A, Gradients, convert, tensors_in
 from stereosr_kernels.runtime.checks import check_map
 from stereosr_kernels.runtime.definition import Definition, gradient_layout, is_ready_for_cpu
+from stereosr_kernels.runtime.layout import arrange, in_layout
 from stereosr_kernels.runtime.recording import DirectCall, save_call, saved_call
 from stereosr_kernels.runtime.routing import is_observed, needs_plain_torch, plain_signature
 from stereosr_kernels.tensors import PerView, halves
@@ -45,24 +47,25 @@ class Operator(Generic[A]):
         self.forward_op = _define(name, fields, self._forward, self._fake_forward)
         self.backward_op = _define(f"{name}_backward", backward_fields, self._backward, self._fake_backward)
         torch.library.register_autograd(self.forward_op, self._differentiate, setup_context=self._save, lib=_LIBRARY)
+        flops.register(definition, self.forward_op, self.backward_op)
 
     def __call__(self, arguments: A) -> Tensor:
-        if needs_plain_torch() or (
-            reason_for_reference(arguments.x.device, arguments.dtype) and not self._hides_reference(arguments)
-        ):
+        if needs_plain_torch() or self._prefers_reference(arguments):
             arguments.check()
-            return self.definition.reference(arguments)
+            return self.definition.reference(convert(arguments, _with_own_gradient_layout, _as_it_is))
         if is_observed() or (signature := plain_signature(arguments)) is None:
             return self.forward_op(*arguments)[0]
         return self._run_directly(arguments, signature)
 
-    def _hides_reference(self, arguments: A) -> bool:
-        """Compiled inference calls such a reference inside the operator, where it can work in chunks."""
-        return (
-            self.definition.stores_scores
-            and torch.compiler.is_compiling()
-            and not (torch.is_grad_enabled() and any(x.requires_grad for value in arguments for x in tensors_in(value)))
-        )
+    def _prefers_reference(self, arguments: A) -> bool:
+        unsupported = reason_for_reference(arguments.x.device, arguments.dtype) is not None
+        if not self.definition.stores_scores:
+            return unsupported
+        if not torch.compiler.is_compiling():
+            return unsupported or not isinstance(torch.matmul, BuiltinFunctionType)  # ptflops counts by wrapping it.
+        # Compiled inference calls such a reference inside the operator, where it can work in chunks.
+        tensors = [x for value in arguments for x in tensors_in(value)]
+        return unsupported and torch.is_grad_enabled() and any(x.requires_grad for x in tensors)
 
     def _direct(self, arguments: A, signature: Hashable) -> Tensor:
         """Skips the dispatcher, and checks that a like call has passed: with cold caches both rival a small kernel."""
@@ -133,12 +136,21 @@ class Operator(Generic[A]):
         # The dispatcher drops trailing arguments that equal their default; ours have none, so all are here.
         needs = zip(arguments._fields, ctx.needs_input_grad, strict=True)
         needed = [name for name, need in needs if (any(need) if isinstance(need, (list, tuple)) else need)]
-        return self.gradients(arguments, grads[0], outputs, needed, ready=False)
+        return self.gradients(arguments, grads[0], outputs, needed, ctx.channels_first, ready=False)
 
     def gradients(
-        self, arguments: A, grad: Tensor | None, outputs: list[Tensor], needed: list[str], ready: bool
+        self,
+        arguments: A,
+        grad: Tensor | None,
+        outputs: list[Tensor],
+        needed: list[str],
+        channels_first: set[tuple[str, int]],
+        ready: bool,
     ) -> tuple[Any, ...]:
-        """Each field's gradient, in the structure of its value. `ready`: the CPU kernels can take all as it is."""
+        """Each field's gradient, in the structure of its value. `ready`: the CPU kernels can take all as it is.
+
+        `channels_first` holds the (field, index) of each map that came in that layout, and gets its gradient in it.
+        """
         wanted = [name for name in needed if name != "residual"]
         found: Gradients = {}
         if grad is not None and wanted:
@@ -151,9 +163,22 @@ class Operator(Generic[A]):
                 found = dict(zip(wanted, self.backward_op(grad, outputs, " ".join(wanted), *arguments), strict=True))
         if grad is not None and "residual" in needed:
             found["residual"] = grad
-        return tuple(
-            _per_tensor(found.get(name), value) for name, value in zip(arguments._fields, arguments, strict=True)
-        )
+        fields = {name: _per_tensor(found.get(name), getattr(arguments, name)) for name in arguments._fields}
+        for name, index in channels_first:
+            if name in found and isinstance(fields[name], list):
+                fields[name][index] = in_layout(fields[name][index], channels_last=False)
+            elif name in found:
+                fields[name] = in_layout(fields[name], channels_last=False)
+        return tuple(fields.values())
+
+
+def _as_it_is(x: Tensor) -> Tensor:
+    return x
+
+
+def _with_own_gradient_layout(x: Tensor) -> Tensor:
+    """The references work on permuted views, whose gradients are channels-last."""
+    return arrange(x) if x.requires_grad and torch.is_grad_enabled() and not needs_plain_torch() else x
 
 
 def _define(name: str, fields: str, real: Any, fake: Any) -> Any:

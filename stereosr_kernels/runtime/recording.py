@@ -6,14 +6,22 @@ import torch
 from torch import Tensor
 
 from stereosr_kernels.backends import on_gpu
-from stereosr_kernels.runtime.arguments import A, Arguments, convert, tensors_in
+from stereosr_kernels.runtime.arguments import A, Arguments, convert, is_map, tensors_in
 from stereosr_kernels.runtime.definition import Definition
+from stereosr_kernels.runtime.layout import has_channels_inside
 from stereosr_kernels.runtime.routing import is_observed
 
 _NOTHING = torch.empty(0)
 
 
 def save_call(ctx: Any, definition: Definition[A], arguments: A, outputs: list[Tensor]) -> list[Tensor]:
+    ctx.channels_first = {
+        (name, index)
+        for name, value in zip(arguments._fields, arguments, strict=True)
+        if is_map(name, value)
+        for index, x in enumerate(tensors_in(value))
+        if not has_channels_inside(x)
+    }
     if "residual" in arguments._fields:
         arguments = arguments._replace(residual=None)
     saved = [x for value in arguments for x in tensors_in(value)] + definition.kept(outputs)
@@ -55,6 +63,7 @@ class DirectCall(torch.autograd.Function):
         ready = (
             type(grad) is Tensor and not (is_observed() or on_gpu(grad) or grad.is_neg()) and _forms(saved) == ctx.forms
         )
-        found = zip(arguments._fields, ctx.operator.gradients(arguments, grad, outputs, needed, ready), strict=True)
+        gradients = ctx.operator.gradients(arguments, grad, outputs, needed, ctx.channels_first, ready)
+        found = zip(arguments._fields, gradients, strict=True)
         owned = [gradient for name, gradient in found if name in ctx.owners]
         return None, None, *(x for gradient in owned for x in (gradient if isinstance(gradient, list) else [gradient]))

@@ -35,6 +35,15 @@ def compute_capability(x: Tensor) -> int:
     return 10 * major + minor
 
 
+def has_asynchronous_matmuls(x: Tensor) -> bool:
+    """There a pipelined loop may leave a matmul in flight while the next step writes its operands.
+
+    Triton gives such a loop one buffer too few if an operand has a second user (triton-lang/triton 6691). So every loop
+    that would do so gets a single stage.
+    """
+    return 90 <= compute_capability(x) < 120
+
+
 class Config(NamedTuple):
     """A kernel's compile-time arguments and launch options, as in `triton.Config`."""
 

@@ -5,15 +5,13 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 import stereosr_kernels as sk
-from stereosr_kernels.fusion import sizes
 from tests.support.calls import Calls
 
 
 @pytest.fixture(autouse=True)
-def _any_size_pays(request, monkeypatch):
+def _small_maps_run_kernels(request):
     if "usual_sizes" not in request.node.name:
-        for name in ("BLOCK_ELEMENTS", "LAYER_ELEMENTS", "PIXELS_PER_CHANNEL", "WINOGRAD_PIXELS"):
-            monkeypatch.setattr(sizes, name, 0)
+        request.getfixturevalue("any_size_pays")
 
 
 @pytest.fixture

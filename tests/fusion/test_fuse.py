@@ -63,13 +63,13 @@ def test_parameters_keys_and_an_earlier_optimiser_survive():
 
 def test_other_instances_twice_and_unfuse(kernels_run_by):
     model, other, views = cvhssr(), cvhssr(), pair()
-    classes, expected = [type(module) for module in model.modules()], model(*views)
+    classes, expected = [id(type(module)) for module in model.modules()], model(*views)
     first, second = sk.fuse(model), sk.fuse(model)
     assert first == second
     assert kernels_run_by(model, *views)
     assert not kernels_run_by(other, *views)
     sk.unfuse(model)
-    assert [type(module) for module in model.modules()] == classes
+    assert [id(type(module)) for module in model.modules()] == classes
     torch.testing.assert_close(model(*views), expected, atol=0, rtol=0)
 
 
@@ -168,7 +168,7 @@ def test_each_kind_is_checked_once(monkeypatch):
     model = nn.ModuleList(networks.NAFBlock(width, None) for width in (8, 8, 16, 8, 16, 8))
     model[5].norm1.eps = 1e-3
     sk.fuse(model, strict=True)
-    assert checked == [model[0], model[2], model[5]]
+    assert [block for block in checked if block in model] == [model[0], model[2], model[5]]
 
 
 class Changed(networks.NAFBlock):
@@ -185,7 +185,8 @@ class Changed(networks.NAFBlock):
         gated = layers.gate(self.conv2(self.conv1(self.norm1(x))), gelu=self.change == "gate")
         pooled = at("gradient", self.sca(gated), torch.Tensor.detach)
         pooled = at("large maps", pooled, lambda p: p.flip(3))
-        mixed = at("training", self.conv3(gated * pooled), lambda m: F.dropout(m, 0.1, self.training))
+        mixed = at("training", self.conv3(gated * pooled), lambda m: m * (1 + self.training))
+        mixed = at("dropout", mixed, lambda m: F.dropout(m, 0.1, self.training))
         x = x.add_(mixed * self.beta) if self.change == "in place" else x + mixed * self.beta
         return (
             x + at("clamp", self.conv5(layers.gate(self.conv4(self.norm2(x)))), lambda y: y.clamp(-1, 1)) * self.gamma
@@ -201,6 +202,7 @@ class Changed(networks.NAFBlock):
         ("large maps", "other mathematics"),
         ("clamp", "other mathematics"),
         ("training", "other mathematics in training"),
+        ("dropout", "it draws random numbers"),
         ("in place", "it changes its input in place"),
     ],
 )

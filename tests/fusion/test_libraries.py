@@ -136,3 +136,19 @@ def test_cosine_attention_is_left_with_a_reason(build):
 def test_torchvision_dropout_is_named():
     block = torchvision.models.swin_transformer.SwinTransformerBlock(8, 2, [4, 4], [2, 2], attention_dropout=0.1)
     assert [outcome.reason for outcome in sk.fuse(block).left] == ["dropout"]
+
+
+def test_norms_over_the_last_axis_are_not_reported():
+    assert sk.fuse(timm.models.convnext.ConvNeXtBlock(8)).left == []
+
+
+def test_a_compiled_hat_refuses_a_bias_index_of_its_own():
+    model, x = small_hat().eval(), torch.rand(1, 3, 8, 8)
+    sk.fuse(model, strict=True)
+    torch.compiler.reset()
+    compiled = torch.compile(model, backend="aot_eager")
+    with torch.no_grad():
+        torch.testing.assert_close(compiled(x), model(x), atol=1e-4, rtol=1e-4)
+        model.relative_position_index_SA.zero_()
+        with pytest.raises(RuntimeError, match="a bias index of its own"):
+            compiled(x)

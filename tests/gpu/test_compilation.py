@@ -22,6 +22,7 @@ SAMPLE = [
     ),
     (90, "bf16-autocast", r"layer_norm2d_fwd_kernel\("),
     (90, "bf16-autocast", r"pointwise_conv2d_fwd_kernel\(.*epilogue=\S*,,float32,bfloat16\] .*PLAN=64_"),
+    (90, "bf16", r"pointwise_conv2d_bwd_input_kernel\(.*PLAN=360_"),
     (90, "fp32", r"pointwise_conv2d_fwd_kernel\(.*epilogue=\S*,float32\] .*PLAN=64_"),
     (80, "bf16-autocast", r"epipolar_attention_fwd_kernel\(.*PLAN=48_"),
     (80, "bf16-autocast", r"epipolar_attention_fwd_kernel\(.*PLAN=180_"),
@@ -49,8 +50,13 @@ def test_sample_fits_its_card(capability, precision, pattern):
     assert list(launch_faults(capability, precision, launch)) == []
 
 
-def test_a_width_that_no_network_has():
-    assert variant_faults(80, Variant("gains", 5, "fp16")) == []
+@pytest.mark.parametrize(
+    ("capability", "variant"),
+    [(80, Variant("gains", 5, "fp16")), (90, Variant("gains", 256, "bf16")), (90, Variant("attention", 256, "bf16"))],
+    ids=str,
+)
+def test_a_width_that_no_network_has(capability, variant):
+    assert variant_faults(capability, variant) == []
 
 
 def test_faults_are_found():

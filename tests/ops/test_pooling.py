@@ -1,10 +1,13 @@
+import contextlib
 import itertools
 
 import pytest
 import torch
+import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 
+import stereosr_kernels as sk
 from stereosr_kernels import ops
 from stereosr_kernels.native.memory import new_map
 from stereosr_kernels.ops.pooling import gather
@@ -52,3 +55,18 @@ def test_each_pixel_reads_the_box_around_it():
 @precisions
 def test_global_mean_over_many_parts(device, dtype, autocast):
     check_against_float64(ops.box_mean, {"x": 1 + normal(2, 72, 29, 91)}, device, dtype, autocast)
+
+
+@pytest.mark.parametrize("outlier", [float("nan"), float("inf"), -float("inf"), 1e30])
+@pytest.mark.parametrize("reference", [False, True], ids=["kernel", "reference"])
+def test_an_outlier_reaches_only_the_boxes_that_hold_it(device, outlier, reference):
+    x, grad_out = 1 + normal(1, 18, 23, 41), 1 + normal(1, 18, 19, 35)
+    x[0, 3, 7, 9] = x[0, 17, 0, 0] = x[0, 3, 9, 30] = grad_out[0, 5, 6, 8] = outlier
+    inputs = x.to(device, copy=True).requires_grad_(), x.double().requires_grad_()
+    with sk.backend("reference") if reference else contextlib.nullcontext():
+        found = ops.box_mean(inputs[0], (5, 7))
+        found.backward(grad_out.to(device))
+    exact = F.avg_pool2d(inputs[1], (5, 7), stride=1)
+    exact.backward(grad_out.double())
+    for actual, expected in ((found, exact), (inputs[0].grad, inputs[1].grad)):
+        torch.testing.assert_close(actual.cpu().double(), expected, rtol=1e-5, atol=1e-5, equal_nan=True)

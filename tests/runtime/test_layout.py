@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stereosr_kernels.nn.cross_view import stack_views
-from stereosr_kernels.nn.layout import arrange
+from stereosr_kernels.runtime.layout import arrange
 
 
 @given(shape=st.tuples(st.integers(1, 3), st.integers(1, 40), st.integers(1, 20), st.integers(1, 20)))

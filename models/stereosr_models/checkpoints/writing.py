@@ -11,15 +11,25 @@ from torch import Tensor
 from stereosr_models.checkpoints import own_format
 from stereosr_models.files import PathLike, atomic_write
 from stereosr_models.networks import StereoNetwork
+from stereosr_models.networks.edits import first_edit
 from stereosr_models.networks.gated import PUBLISHED_POOL_BOX
 
 _RELEASED_WRAPPERS = {"gated": "params", "swinfsr": "state_dict"}
+
+
+def _check_unedited(model: StereoNetwork) -> None:
+    if edit := first_edit(model):
+        raise ValueError(
+            f"this network has an edit that the file cannot describe, so it would load with other results: {edit}. "
+            "Store it with torch.save(model.state_dict(), path), and make the same edit before loading"
+        )
 
 
 def save(
     model: StereoNetwork, path: PathLike, training: tuple[dict[str, Any], dict[str, Tensor]] | None = None
 ) -> None:
     """Writes a safetensors file that carries its architecture. `training` is a run's (facts, tensors)."""
+    _check_unedited(model)
     weights = model.without_derived(model.state_dict())
     data = own_format.encode(own_format.Contents(weights, model.architecture, *(training or ({}, {}))))
     with atomic_write(Path(path)) as file:
@@ -28,6 +38,7 @@ def save(
 
 def save_released(model: StereoNetwork, path: PathLike) -> None:
     """Writes a PyTorch file that the authors' own code loads."""
+    _check_unedited(model)
     if model.architecture.get("textbook"):
         raise ValueError("textbook weights would give wrong pictures in the released SwinFSR code")
     if (box := model.architecture.get("pool_box", list(PUBLISHED_POOL_BOX))) != list(PUBLISHED_POOL_BOX):

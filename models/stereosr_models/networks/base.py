@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from stereosr_kernels.nn import stack_views
+from stereosr_kernels.nn import KernelModule, stack_views
 from stereosr_kernels.utils import autocasting, check_map, first_parameter
 
 Architecture = dict[str, Any]
@@ -28,7 +28,7 @@ def check_sides(name: str, sides: Sequence[int]) -> tuple[int, int]:
     return sides[0], sides[1]
 
 
-class StereoNetwork(nn.Module):
+class StereoNetwork(KernelModule):
     """Enlarges a stereo pair of RGB pictures in [0, 1] by `scale`.
 
     `model(left, right)` takes and returns two N x 3 x H x W tensors; `model(pair)` one N x 6 x H x W tensor, left view

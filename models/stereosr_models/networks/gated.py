@@ -4,13 +4,14 @@ import math
 from collections.abc import Mapping, Sequence
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 import stereosr_kernels as sk
 from stereosr_kernels.utils import check_choice, without_autocast
 from stereosr_models.networks.base import Architecture, StereoNetwork, check_count, check_sides
 from stereosr_models.networks.stochastic_depth import StochasticDepth
-from stereosr_models.networks.tail import shuffle_onto_bilinear
+from stereosr_models.networks.tail import bilinear, shuffle_onto_bilinear
 
 CROSS_VIEWS = {"cvim": sk.nn.CVIM, "scam": sk.nn.SCAM, "none": nn.Identity}
 PUBLISHED_POOL_BOX = (45, 135)
@@ -56,7 +57,7 @@ class GatedNetwork(StereoNetwork):
         crossed = range(depth) if cross_view_blocks is None else cross_view_blocks
         if not set(crossed) <= set(range(depth)):
             raise ValueError(f"cross_view_blocks must be indices from 0 to {depth - 1}, not {cross_view_blocks!r}")
-        self._structure = {
+        self._structure: Architecture = {
             "width": width,
             "depth": depth,
             "mixing": mixing,
@@ -74,6 +75,7 @@ class GatedNetwork(StereoNetwork):
         self.body = nn.Sequential(*(StochasticDepth(stage(index), stochastic_depth) for index in range(depth)))
         self.up = nn.Sequential(sk.nn.Conv3x3(width, 3 * scale**2))
         self.pool_box = pool_box
+        self.assume_layers({"tail": ("up", "scale")})
 
     @property
     def pool_box(self) -> Sequence[int] | None:
@@ -116,7 +118,7 @@ class GatedNetwork(StereoNetwork):
 
     def bytes_per_pixel(self) -> int:
         # Eight maps of the body's width at most, which stay pooled while the tail holds five of the result's.
-        return 2 * 4 * (8 * self.intro.out_channels + 5 * 3 * self.scale**2)
+        return 2 * 4 * (8 * self._structure["width"] + 5 * 3 * self.scale**2)
 
     def enlarge(self, views: Tensor) -> Tensor:
         views = views.contiguous(memory_format=torch.channels_last)
@@ -125,4 +127,6 @@ class GatedNetwork(StereoNetwork):
             features = self.intro(views)
         features = self.body(features)
         with without_autocast(views):
-            return shuffle_onto_bilinear(self.up(features), views, self.scale)
+            if self.uses_kernels("tail", views):
+                return shuffle_onto_bilinear(self.up(features), views, self.scale)
+            return F.pixel_shuffle(self.up(features), self.scale) + bilinear(views, self.scale)

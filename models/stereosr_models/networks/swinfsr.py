@@ -1,6 +1,7 @@
 """SwinFSR: stages of Swin layers and a Fourier block, each followed by a cross-view module."""
 
 import math
+from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 import stereosr_kernels as sk
-from stereosr_kernels.utils import check_choice, needs_plain_torch, unused, without_autocast
+from stereosr_kernels.utils import check_choice, first_parameter, needs_plain_torch, unused, without_autocast
 from stereosr_models.networks.base import Architecture, StereoNetwork, check_count, check_sides
 from stereosr_models.networks.linear_tail import merged_tail
 from stereosr_models.networks.tail import bilinear
@@ -64,7 +65,7 @@ class SwinFSR(StereoNetwork):
         cross_view = "none" if cross_view is None else cross_view
         check_choice("cross_view", cross_view, CROSS_VIEWS)
         self.window = check_sides("window", window)
-        self._structure = {
+        self._structure: Architecture = {
             **{"depth": depth, "width": width, "layers": layers, "heads": heads, "mlp_ratio": mlp_ratio},
             **{"window": list(window), "cross_view": cross_view, "textbook": textbook},
             **{"dropout": dropout, "stochastic_depth": stochastic_depth},
@@ -99,7 +100,7 @@ class SwinFSR(StereoNetwork):
         self.conv_first = sk.nn.Conv3x3(3, width)
         self.conv_feature = unused(nn.Conv2d(2 * width, width, 3, padding=1))
         self.conv = unused(nn.Conv2d(width, width, 1))
-        self.patch_embed = nn.ModuleDict({"norm": sk.nn.LayerNorm2d(width, eps=1e-5)})
+        self.patch_embed = nn.Sequential(OrderedDict(norm=sk.nn.LayerNorm2d(width, eps=1e-5)))
         self.layers = nn.ModuleList(stage(number) for number in range(depth))
         self.norm = unused(nn.LayerNorm(width))
         self.conv_after_body = sk.nn.FourierBlock(width)
@@ -109,6 +110,7 @@ class SwinFSR(StereoNetwork):
             self.upsample.extend([sk.nn.Conv3x3(TAIL_WIDTH, 4 * TAIL_WIDTH), nn.PixelShuffle(2)])
         self.last_drop = nn.Dropout2d(dropout)
         self.conv_last = sk.nn.Conv3x3(TAIL_WIDTH, 3)
+        self.assume_layers({"residual": ("conv_after_body",), "tail": ("upsample", "last_drop", "conv_last")})
 
     @property
     def architecture(self) -> Architecture:
@@ -149,7 +151,7 @@ class SwinFSR(StereoNetwork):
 
     def bytes_per_pixel(self) -> int:
         # The merged tail makes large maps only along the edges.
-        return 2 * 4 * (12 * self.conv_first.out_channels + TAIL_WIDTH * (2 + self.scale**2))
+        return 2 * 4 * (12 * self._structure["width"] + TAIL_WIDTH * (2 + self.scale**2))
 
     def enlarge(self, views: Tensor) -> Tensor:
         height, width = views.shape[2:]
@@ -158,9 +160,13 @@ class SwinFSR(StereoNetwork):
         with without_autocast(views):
             features = self.conv_first(centred.permute(0, 3, 1, 2))
         for stage in self.layers:
-            features = stage(self.patch_embed["norm"](features))
-        features = self.conv_before_upsample(self.conv_after_body(features, features))
-        if self.last_drop.training or needs_plain_torch():
+            features = stage(self.patch_embed(features))
+        if self.uses_kernels("residual", features):
+            features = self.conv_after_body(features, features)
+        else:
+            features = features + self.conv_after_body(features)
+        features = self.conv_before_upsample(features)
+        if self.last_drop.training or needs_plain_torch() or not self.uses_kernels("tail", features):
             detail = self._tail(features)
         else:
             detail = merged_tail(features, [*self.upsample[::2], self.conv_last], self._tail)
@@ -171,7 +177,7 @@ class SwinFSR(StereoNetwork):
     def _tail(self, features: Tensor) -> Tensor:
         features = self.last_drop(self.upsample(features))
         with without_autocast(features):
-            return self.conv_last(features.to(self.conv_last.weight.dtype))
+            return self.conv_last(features.to(first_parameter(self).dtype))
 
 
 def _window_of(table_rows: int, tokens: int | None) -> list[int]:

@@ -11,9 +11,11 @@ from stereosr_kernels.fusion.layouts import is_channels_last, suggests_channels_
 from stereosr_kernels.fusion.pattern import Inputs, Pattern, map_probe
 from stereosr_kernels.fusion.patterns.structure import at, is_dense_3x3, is_depthwise, is_pointwise
 from stereosr_kernels.nn import layers
-from stereosr_kernels.nn.fourier import fourier_block
+from stereosr_kernels.nn.fourier import fourier_block_on_kernels
 from stereosr_kernels.nn.large_kernel import large_kernel_attention
-from stereosr_kernels.nn.layout import arrange
+from stereosr_kernels.nn.layout import channels_last
+from stereosr_kernels.runtime.checks import compute_dtype
+from stereosr_kernels.runtime.layout import arrange
 from stereosr_kernels.torch_internals import own_parameters
 
 
@@ -40,20 +42,24 @@ class LargeKernelAttention(Pattern):
         return [(map_probe(local.in_channels, 2, side, side + 1),)]
 
     def forward(self, module: Any, *inputs: Tensor) -> Tensor:
-        return large_kernel_attention(module, inputs[0])
+        return large_kernel_attention(inputs[0], *module.children())
 
 
-class _Layer(Pattern):
-    def accepts(self, module: Any, *inputs: Any) -> bool:
-        """Its settings may have changed since `fuse`, as the padding mode does for seamless tiles."""
-        return super().accepts(module, *inputs) and self.matches(module) and module.weight.is_floating_point()
+def _has_plain_weight(layer: nn.Module) -> bool:
+    """Models are full of convolutions, so one whose weight is computed, lazy or complex is passed over unreported."""
+    weight = own_parameters(layer).get("weight")
+    return type(weight) is nn.Parameter and weight.is_floating_point()
 
 
-class DepthwiseConvolution(_Layer):
+class DepthwiseConvolution(Pattern):
     name = "depthwise convolution"
 
     def matches(self, module: Any) -> bool:
-        large = is_depthwise(module) and (max(module.kernel_size) >= 5 or module.dilation[0] > 1)
+        large = (
+            is_depthwise(module)
+            and _has_plain_weight(module)
+            and (max(module.kernel_size) >= 5 or module.dilation[0] > 1)
+        )
         return large and module.in_channels >= 8
 
     def probes(self, module: Any) -> list[Inputs]:
@@ -68,13 +74,12 @@ class DepthwiseConvolution(_Layer):
         return layers.depthwise_conv2d(inputs[0], module)
 
 
-class DenseConvolution(_Layer):
+class DenseConvolution(Pattern):
     name = "3x3 convolution"
     on_maps = False  # Its result's layout depends on the weight's too.
 
     def matches(self, module: Any) -> bool:
-        # Models are full of these, so one whose weight is computed or lazy is passed over, not reported.
-        plain = is_dense_3x3(module) and type(own_parameters(module).get("weight")) is nn.Parameter
+        plain = is_dense_3x3(module) and _has_plain_weight(module)
         return plain and min(module.in_channels, module.out_channels) >= 16 * module.groups
 
     def probes(self, module: Any) -> list[Inputs]:
@@ -107,7 +112,7 @@ class FourierBlock(Pattern):
 
     def forward(self, module: Any, *inputs: Tensor) -> Tensor:
         # A batch of one may have any first stride, and torch's convolutions then miss that it is channels-last.
-        x = layers.channels_last(inputs[0])
-        return fourier_block(
-            module, x.permute(0, 2, 3, 1).flatten().view(x.shape[0], *x.shape[2:], x.shape[1]).permute(0, 3, 1, 2)
-        )
+        x = channels_last(inputs[0])
+        x = x.permute(0, 2, 3, 1).flatten().view(x.shape[0], *x.shape[2:], x.shape[1]).permute(0, 3, 1, 2)
+        x = x.to(compute_dtype(x))
+        return fourier_block_on_kernels(module, x, module.leftbranch(x) + x)

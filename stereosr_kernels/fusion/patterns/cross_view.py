@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from stereosr_kernels.fusion import sizes
 from stereosr_kernels.fusion.pattern import Inputs, Pattern, map_probe
 from stereosr_kernels.fusion.patterns.structure import at, has_residual_scales, is_depthwise_3x3, is_norm, is_pointwise
-from stereosr_kernels.nn import cross_view, layers
-from stereosr_kernels.nn.layout import separate_views
+from stereosr_kernels.nn import cross_view
+from stereosr_kernels.nn.layout import channels_last, separate_views
 
 _PROJECTIONS = ("l_proj1", "r_proj1", "l_proj2", "r_proj2")
 
@@ -28,7 +28,7 @@ class _CrossView(Pattern):
         return sizes.repays_block(inputs[0], inputs[0].shape[1], packing=0.25)
 
     def forward(self, module: Any, *inputs: Tensor) -> tuple[Tensor, Tensor]:
-        views = layers.channels_last(cross_view.stack_views(*inputs))
+        views = channels_last(cross_view.stack_views(*inputs))
         # Under autocast, the original's float32 residual scales widen its result.
         return separate_views(self.exchange(module, views.to(torch.promote_types(views.dtype, module.beta.dtype))))
 
@@ -43,7 +43,7 @@ class SCAM(_CrossView):
         return super().matches(module) and all(is_pointwise(at(module, name)) for name in _PROJECTIONS)
 
     def exchange(self, module: Any, views: Tensor) -> Tensor:
-        return cross_view.scam(module, views)
+        return cross_view.attention_on_kernels(module, views, cross_view.scam_queries_on_kernels(module, views))
 
 
 class RCAM(SCAM):
@@ -55,11 +55,11 @@ class RCAM(SCAM):
     def matches(self, module: Any) -> bool:
         return super().matches(module) and isinstance(at(module, "rb.body"), nn.Module)
 
-    def delegates(self, module: Any) -> list[nn.Module]:
-        return [module.rb.body]
-
     def exchange(self, module: Any, views: Tensor) -> Tensor:
-        return cross_view.rcam(module, views, self.textbook)
+        # It gets both views at once, so unlike a delegate it must stay as it was checked.
+        body = module.rb.body
+        queries = cross_view.rcam_queries_on_kernels(module, views, lambda x: body(x) + x, self.textbook)
+        return cross_view.attention_on_kernels(module, views, queries)
 
 
 class CVIM(_CrossView):
@@ -74,4 +74,4 @@ class CVIM(_CrossView):
         )
 
     def exchange(self, module: Any, views: Tensor) -> Tensor:
-        return cross_view.cvim(module, views)
+        return cross_view.cvim_attention_on_kernels(module, views, cross_view.cvim_queries_on_kernels(module, views))

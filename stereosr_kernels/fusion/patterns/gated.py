@@ -1,5 +1,6 @@
 """NAFNet's and CVHSSR's blocks, and Restormer's feed-forward."""
 
+import functools
 from typing import Any
 
 import torch
@@ -18,7 +19,8 @@ from stereosr_kernels.fusion.patterns.structure import (
     is_stock,
 )
 from stereosr_kernels.nn import layers
-from stereosr_kernels.nn.gated_block import channel_attention, gated_block
+from stereosr_kernels.nn.gated_block import channel_attention, feed_forward_on_kernels, gate_on_kernels, mix_on_kernels
+from stereosr_kernels.nn.layout import channels_last
 from stereosr_kernels.torch_internals import named_children, own_parameters
 
 
@@ -62,14 +64,16 @@ class GatedBlock(Pattern):
     def delegates(self, module: Any) -> list[nn.Module]:
         return [_pool(module)] if self.pooling == "unknown" else []
 
+    def shrink(self, copy: Any) -> None:
+        """NAFNet's box is 384 pixels a side. A small one of the same parities shows the same arithmetic."""
+        if box := _box(pool := _pool(copy)):
+            pool.kernel_size = type(pool.kernel_size)((min(box[0], 4 + box[0] % 2), min(box[1], 6 + box[1] % 2)))
+
     def probes(self, module: Any) -> list[Inputs]:
         channels, box = module.conv1.in_channels, _box(_pool(module))
         side = 10 if at(module, "sca1") else 4
         probes = [(map_probe(channels, 2, side, side + 1),)]
         return probes if box is None else [*probes, (map_probe(channels, 1, box[0] + 2, box[1] + 3),)]
-
-    def accepts(self, module: Any, *inputs: Any) -> bool:
-        return super().accepts(module, *inputs) and self._fits_pool(_pool(module))
 
     def pays(self, module: Any, *inputs: Any) -> bool:
         return sizes.repays_block(inputs[0], inputs[0].shape[1])
@@ -78,10 +82,12 @@ class GatedBlock(Pattern):
         pool = _pool(module)
         # Under autocast, the original's float32 residual scales widen its result.
         x = inputs[0].to(torch.promote_types(inputs[0].dtype, module.beta.dtype))
-        if pool is None or self.pooling == "unknown":
-            return gated_block(module, x, pool)
-        box = None if self.pooling == "in eval" and pool.training else _box(pool)
-        return gated_block(module, x, lambda gated: ops.box_mean(gated, box))
+        x = channels_last(x)
+        if pool is not None and self.pooling != "unknown":
+            pool = functools.partial(
+                ops.box_mean, box=None if self.pooling == "in eval" and pool.training else _box(pool)
+            )
+        return feed_forward_on_kernels(module, mix_on_kernels(module, x, gate_on_kernels(module, x), pool))
 
 
 class GatedFeedForward(Pattern):

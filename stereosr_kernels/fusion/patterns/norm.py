@@ -13,6 +13,7 @@ class ChannelNorm(Pattern):
     """A LayerNorm over axis 1, with the module's `eps` or, for code that has it written in, the one given here."""
 
     name = "channel norm"
+    speculative = True  # A norm over the last axis has the same layers.
 
     def __init__(self, eps: float | None = None) -> None:
         self.eps = eps

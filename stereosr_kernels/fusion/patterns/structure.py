@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from stereosr_kernels.fusion.swap import original_class
+from stereosr_kernels.guard.stand_ins import original_class
 from stereosr_kernels.torch_internals import FORWARD_METHODS, named_children, own_buffers, own_parameters
 
 

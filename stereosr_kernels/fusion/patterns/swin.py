@@ -14,6 +14,7 @@ from stereosr_kernels.nn import layers
 from stereosr_kernels.nn.swin import Windows, attend, feed_forward, swinfsr_windows
 from stereosr_kernels.ops.window import reference
 from stereosr_kernels.ops.window.arguments import MASKED, MAX_TOKENS
+from stereosr_kernels.torch_internals import assert_in_graph, is_exporting, version_of
 
 
 def _as_map(pixels: Tensor) -> Tensor:
@@ -36,7 +37,7 @@ class _SwinLayer(Pattern):
     name = "Swin layer"
     on_maps = False
     mlp: tuple[str, str] = ("fc1", "fc2")
-    drop_paths: tuple[str, str] = ("drop_path", "drop_path")
+    drop_path_names: tuple[str, str] = ("drop_path", "drop_path")
 
     def windows(self, module: Any) -> Windows:
         raise NotImplementedError
@@ -46,7 +47,7 @@ class _SwinLayer(Pattern):
         return (
             all(is_norm(at(module, name)) for name in ("norm1", "norm2"))
             and all(is_linear(at(module, path)) for path in linears)
-            and all(isinstance(at(module, name), nn.Module) for name in self.drop_paths)
+            and all(isinstance(at(module, name), nn.Module) for name in self.drop_path_names)
         )
 
     def obstacle(self, module: Any) -> str | None:
@@ -55,8 +56,8 @@ class _SwinLayer(Pattern):
         rows, columns = self.windows(module).window
         return f"windows of over {MAX_TOKENS} pixels" if rows * columns > MAX_TOKENS else None
 
-    def delegates(self, module: Any) -> list[nn.Module]:
-        return [getattr(module, name) for name in self.drop_paths]
+    def drop_paths(self, module: Any) -> list[nn.Module]:
+        return [getattr(module, name) for name in self.drop_path_names]
 
     def pays(self, module: Any, *inputs: Any) -> bool:
         return repays_block(inputs[0], inputs[0].shape[-1], packing=0.1)
@@ -66,7 +67,7 @@ class _SwinLayer(Pattern):
 
     def layer(self, module: Any, x: Tensor, form: Tensor) -> Tensor:
         """The whole layer on a map. Stochastic depth stays the module's own, and gets tensors shaped like `form`."""
-        first, second = (getattr(module, name) for name in self.drop_paths)
+        first, second = self.drop_paths(module)
         mlp = getattr(module.mlp, self.mlp[0]), getattr(module.mlp, self.mlp[1]), module.norm2
 
         def dropped(drop_path: nn.Module, branch: Tensor) -> Tensor:
@@ -141,7 +142,7 @@ class HatLayer(SwinIRLayer):
         )
 
     def delegates(self, module: Any) -> list[nn.Module]:
-        return [module.drop_path, module.conv_block]
+        return [module.conv_block]
 
     def probes(self, module: Any) -> list[Inputs]:
         device = torch.device("cpu")
@@ -157,16 +158,30 @@ class HatLayer(SwinIRLayer):
         _, size, index, mask = inputs
         if not (super().accepts(module, *inputs) and isinstance(index, Tensor) and isinstance(mask, Tensor)):
             return False
-        # The kernel computes both itself, so those given must be the usual ones. A trace cannot look at values.
-        if torch.compiler.is_compiling() or (mask.is_cuda and torch.cuda.is_current_stream_capturing()):
+        # The kernel computes both itself, so those given must be the usual ones.
+        if is_exporting() or (mask.is_cuda and torch.cuda.is_current_stream_capturing()):
             return True
-        key = id(mask), id(index), tuple(size), module.shift_size or module.window_size // 2
+        if torch.compiler.is_compiling():
+            usual_index, usual_mask = self._standard(module, size, mask.device)
+            if (index.shape, mask.shape) != (usual_index.shape, usual_mask.shape):
+                return False
+            usual = (index == usual_index).all() & (mask == usual_mask).all()
+            assert_in_graph(usual, "a compiled, fused HAT layer was given a mask or a bias index of its own; unfuse it")
+            return True
+        key = (
+            id(mask),
+            version_of(mask),
+            id(index),
+            version_of(index),
+            tuple(size),
+            module.shift_size or module.window_size // 2,
+        )
         if _usual_masks.get(key) is not mask:
             usual_index, usual_mask = self._standard(module, size, mask.device)
             if not (torch.equal(index, usual_index) and torch.equal(mask, usual_mask.to(mask.dtype))):
                 return False
             _usual_masks[key] = mask
-        return True
+        return not mask.requires_grad
 
     def skip(self, module: Any, x: Tensor) -> Tensor:
         return x + module.conv_block(layers.layer_norm2d(x, module.norm1)) * module.conv_scale
@@ -209,7 +224,7 @@ class _PixelLayer(_SwinLayer):
 
 
 class TimmLayer(_PixelLayer):
-    drop_paths = ("drop_path1", "drop_path2")
+    drop_path_names = ("drop_path1", "drop_path2")
 
     def matches(self, module: Any) -> bool:
         sizes = ("window_size", "shift_size", "input_resolution")
@@ -241,7 +256,7 @@ class TimmLayer(_PixelLayer):
 
 class TorchvisionLayer(_PixelLayer):
     mlp = ("0", "3")
-    drop_paths = ("stochastic_depth", "stochastic_depth")
+    drop_path_names = ("stochastic_depth", "stochastic_depth")
 
     def matches(self, module: Any) -> bool:
         sizes = (at(module, "attn.window_size"), at(module, "attn.shift_size"))

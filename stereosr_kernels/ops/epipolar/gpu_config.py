@@ -4,7 +4,7 @@ import torch
 
 from stereosr_kernels.ops.epipolar.arguments import Epipolar
 from stereosr_kernels.precision import matmuls_allow_tf32
-from stereosr_kernels.triton_utils.launch import Config
+from stereosr_kernels.triton_utils.launch import Config, has_asynchronous_matmuls
 from stereosr_kernels.triton_utils.tiling import accumulator_chunks, matmul_plan, padded
 
 
@@ -31,7 +31,10 @@ def forward_config(a: Epipolar) -> Config:
         block_m, block_n, warps = 64, 32 if held * a.dtype.itemsize <= 256 else 16, 4
     blocks = {"BLOCK_M": block_m, "BLOCK_N": block_n, "BLOCK_D": block_d, "TAIL_D": tail_d}
     constexprs = {"PLAN": plan, **blocks, "PROJECTION_BLOCK_N": 64 if channels <= 64 else 32}
-    return Config(constexprs, warps, num_stages=3 if held <= 64 and plan.tensor_cores else 2, maxnreg=255)
+    stages = 3 if held <= 64 and plan.tensor_cores else 2
+    if not plan.resident and a.dtype != torch.float32 and has_asynchronous_matmuls(a.x):
+        stages = 1
+    return Config(constexprs, warps, num_stages=stages, maxnreg=255)
 
 
 def delta_config(a: Epipolar) -> Config:

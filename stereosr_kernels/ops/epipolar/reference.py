@@ -9,8 +9,9 @@ from stereosr_kernels.tensors import halves
 
 def _both_directions(q_left: Tensor, q_right: Tensor, v_left: Tensor, v_right: Tensor) -> Tensor:
     """N x H x W x C each -> 2N x H x W x C."""
-    scores = (q_left * int(q_left.shape[3]) ** -0.5) @ q_right.transpose(-1, -2)
-    return torch.cat([scores.softmax(-1) @ v_right, scores.transpose(-1, -2).softmax(-1) @ v_left])
+    scores = torch.matmul(q_left * int(q_left.shape[3]) ** -0.5, q_right.transpose(-1, -2))
+    for_left = torch.matmul(scores.softmax(-1), v_right)
+    return torch.cat([for_left, torch.matmul(scores.transpose(-1, -2).softmax(-1), v_left)])
 
 
 def epipolar_attention(a: Epipolar) -> Tensor:

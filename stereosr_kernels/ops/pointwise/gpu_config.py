@@ -4,7 +4,7 @@ import torch
 
 from stereosr_kernels.ops.pointwise.arguments import Pointwise
 from stereosr_kernels.precision import layer_allows_tf32
-from stereosr_kernels.triton_utils.launch import Config, compute_capability
+from stereosr_kernels.triton_utils.launch import Config, has_asynchronous_matmuls
 from stereosr_kernels.triton_utils.tiling import MatmulPlan, matmul_plan, padded
 
 
@@ -41,7 +41,10 @@ def forward_config(a: Pointwise, transposed: bool) -> Config:
         maxnreg = 255
     else:
         maxnreg = 128 if (transposed and a.scale and block_n <= 64) or (looping and not normalised) else None
-    return Config({"PLAN": plan, "BLOCK_M": block_m, "BLOCK_N": block_n}, num_warps=8, num_stages=2, maxnreg=maxnreg)
+    # A streamed weight that needs no cast goes straight to the tensor cores.
+    direct = not plan.resident and a.weight[0].dtype == a.dtype != torch.float32
+    stages = 1 if direct and has_asynchronous_matmuls(a.x) else 2
+    return Config({"PLAN": plan, "BLOCK_M": block_m, "BLOCK_N": block_n}, 8, num_stages=stages, maxnreg=maxnreg)
 
 
 def weight_gradient_config(a: Pointwise) -> Config:
@@ -49,10 +52,7 @@ def weight_gradient_config(a: Pointwise) -> Config:
     plan = matmul_plan(inputs, a.dtype, layer_allows_tf32(a.weight[0]))
     block_m, widest = (32, 128) if plan.tensor_cores else (16, 64)
     blocks = {"BLOCK_M": block_m, "BLOCK_N": min(widest, padded(outputs)), "BLOCK_D": min(64, padded(inputs))}
-    # The gradient feeds both a matmul and the bias's sum. Where matmuls are asynchronous, Triton pipelines such a loop
-    # with one buffer too few, and overwrites an operand in flight (triton-lang/triton 6691).
-    asynchronous = 90 <= compute_capability(a.x) < 120
-    stages = 1 if asynchronous else 2 if a.dtype == torch.float32 else 3
+    stages = 1 if has_asynchronous_matmuls(a.x) else 2 if a.dtype == torch.float32 else 3
     maxnreg = (128 if plan.tensor_cores else 255) if a.pooled_gain is not None else 255 if inputs % 4 else None
     return Config({"PLAN": plan, **blocks}, num_warps=8, num_stages=stages, maxnreg=maxnreg)
 

@@ -10,7 +10,7 @@ WHOLE_IMAGE = 1 << 40
 """A box side that no image reaches."""
 
 
-def _at_most(size: Any, limit: int) -> Any:
+def at_most(size: Any, limit: int) -> Any:
     # torch.jit.trace gives sizes as tensors.
     return size.clamp(max=limit) if isinstance(size, Tensor) else torch.sym_min(size, limit)
 
@@ -23,7 +23,7 @@ class BoxMean(NamedTuple):
 
     def box(self) -> tuple[Any, Any]:
         """The box, clipped to the image. Its sides are symbolic under a trace."""
-        return _at_most(self.x.shape[2], self.box_height), _at_most(self.x.shape[3], self.box_width)
+        return at_most(self.x.shape[2], self.box_height), at_most(self.x.shape[3], self.box_width)
 
     def check(self) -> None:
         check_map("the input", self.x, self.x)

@@ -12,6 +12,11 @@ MASKED = -100.0
 """What Swin adds to the score of two tokens that only the roll brought together."""
 
 
+def check_whole_windows(x: Tensor, rows: int, columns: int) -> None:
+    if x.shape[2] % rows or x.shape[3] % columns:
+        raise ValueError(f"a {x.shape[2]} x {x.shape[3]} map is not made of whole {rows} x {columns} windows; pad it")
+
+
 class WindowAttention(NamedTuple):
     x: Tensor
     table: PerView
@@ -37,8 +42,7 @@ class WindowAttention(NamedTuple):
         if min(rows, columns) < 1 or rows * columns > MAX_TOKENS:
             raise ValueError(f"a window must hold from 1 to {MAX_TOKENS} pixels, not {rows} x {columns}")
         _, channels, height, width = self.x.shape
-        if height % rows or width % columns:
-            raise ValueError(f"a {height} x {width} map is not made of whole {rows} x {columns} windows; pad it")
+        check_whole_windows(self.x, rows, columns)
         needed = (2 * rows - 2) * self.table_stride + 2 * columns - 1
         if table.dim() != 2 or self.table_stride < 0 or table.shape[0] < needed or table.shape[1] == 0:
             raise ValueError(

@@ -11,6 +11,12 @@ def partition(x: Tensor, rows: int, columns: int) -> Tensor:
     return cells.permute(0, 2, 4, 3, 5, 1).flatten(3, 4).flatten(1, 2)
 
 
+def merge(tokens: Tensor, rows: int, columns: int, height: int, width: int) -> Tensor:
+    """The reverse of `partition`. The result is channels-last."""
+    cells = tokens.unflatten(2, (rows, columns)).unflatten(1, (height // rows, width // columns))
+    return cells.transpose(2, 3).flatten(3, 4).flatten(1, 2).permute(0, 3, 1, 2)
+
+
 def table_index(rows: int, columns: int, stride: int, device: torch.device | str | None = None) -> Tensor:
     """The bias table's row for each (query, key) of a window."""
     offset = (torch.arange(rows, device=device)[:, None] * stride + torch.arange(columns, device=device)).flatten()
@@ -30,7 +36,7 @@ def apart(size: tuple[int, int], window: tuple[int, int], shift: tuple[int, int]
 
 
 def window_attention(a: WindowAttention) -> Tensor:
-    batch, channels, height, width = a.x.shape
+    batch, _, height, width = a.x.shape
     rows, columns = a.window_height, a.window_width
     rolled = a.x.to(a.dtype).roll((-a.roll_y, -a.roll_x), (2, 3)) if a.roll_y or a.roll_x else a.x.to(a.dtype)
     bias = a.table[0][table_index(rows, columns, a.table_stride, a.x.device)].permute(2, 0, 1)
@@ -44,6 +50,5 @@ def window_attention(a: WindowAttention) -> Tensor:
         return (scores.softmax(-1).to(a.dtype) @ v).transpose(2, 3)
 
     tokens = in_chunks(attend, batch * bias.numel(), 1, partition(rolled, rows, columns), regions)
-    cells = tokens.reshape(batch, height // rows, width // columns, rows, columns, channels // 3)
-    out = cells.transpose(2, 3).reshape(batch, height, width, channels // 3).permute(0, 3, 1, 2)
+    out = merge(tokens.flatten(3), rows, columns, height, width)
     return out.roll((a.roll_y, a.roll_x), (2, 3)) if a.roll_y or a.roll_x else out

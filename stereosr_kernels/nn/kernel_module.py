@@ -1,0 +1,48 @@
+from collections.abc import Collection, Mapping
+
+from torch import Tensor, nn
+
+from stereosr_kernels.backends import reason_for_reference
+from stereosr_kernels.guard.assumptions import Assumptions
+from stereosr_kernels.guard.decisions import decide, edit_found
+
+
+class KernelModule(nn.Module):
+    """A module with steps that run on kernels while their layers are as built, and layer by layer otherwise.
+
+    A subclass calls `assume_layers` at the end of `__init__`, and asks `uses_kernels` before each step.
+
+    Example:
+        >>> block = sk.nn.NAFBlock(48)
+        >>> block.norm1 = torch.nn.GroupNorm(4, 48)
+        >>> block.edits()
+        {'gate': "norm1 is torch's GroupNorm, not stereosr_kernels's LayerNorm2d"}
+    """
+
+    _assumptions: dict[str, Assumptions | str]
+    """By step. A string says why the step can never use kernels."""
+
+    def __init__(self) -> None:
+        super().__init__()
+
+    def assume_layers(self, steps: Mapping[str, Collection[str] | None]) -> None:
+        """Records, for each step, the named layers, parameters and settings, or for None the whole module."""
+        records = {step: Assumptions(self, only=names) for step, names in steps.items()}
+        self._assumptions = {step: record.foreign_method() or record for step, record in records.items()}
+
+    def uses_kernels(self, step: str, x: Tensor) -> bool:
+        return decide(self, step, reason_for_reference(x.device, x.dtype) or edit_found(_edit, self, step))
+
+    def edits(self) -> dict[str, str]:
+        """For each step that an edit keeps from its kernels, that edit."""
+        return {step: edit for step in self._assumptions if (edit := _edit(self, step))}
+
+
+def _edit(module: KernelModule, step: str) -> str | None:
+    if "_assumptions" not in module.__dict__:
+        raise RuntimeError(
+            f"this {type(module).__name__} was pickled whole by an earlier release, or never called assume_layers; "
+            "build a new one, and load this one's state_dict() into it"
+        )
+    record = module._assumptions[step]
+    return record if isinstance(record, str) else record.broken_by(module)
