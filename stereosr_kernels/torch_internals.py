@@ -16,6 +16,8 @@ MODULE_ATTRIBUTES = frozenset(vars(nn.Module())) | {"_is_replica", "_former_para
 FORWARD_METHODS = ("forward", "_conv_forward")
 """A subclass that overrides one of these computes something else."""
 DROPOUT = nn.modules.dropout._DropoutNd
+dict_version: Callable[[Any], int] = torch._C._dynamo.guards.dict_version
+"""A number that no other dictionary has, and that changes with any entry. Dynamo's guards rest on it."""
 
 
 def is_exporting() -> bool:
@@ -58,8 +60,18 @@ def own_parameters(module: nn.Module) -> Mapping[str, Any]:
     return state["_parameters"] | state["_former_parameters"] if "_former_parameters" in state else state["_parameters"]
 
 
+def is_replica(module: nn.Module) -> bool:
+    return "_is_replica" in module.__dict__
+
+
 def own_buffers(module: nn.Module) -> Mapping[str, Any]:
     return module._buffers
+
+
+def registries(module: nn.Module) -> tuple[Mapping[Any, Any], ...]:
+    """The live dictionaries of its layers, tensors and hooks."""
+    hooks = module._forward_hooks, module._forward_pre_hooks, module._backward_hooks, module._backward_pre_hooks
+    return module._modules, module._parameters, module._buffers, *hooks
 
 
 def has_hooks(module: nn.Module) -> bool:

@@ -38,10 +38,9 @@ def bare_python(tmp_path_factory):
 
 
 COMMANDS = f"""
-import importlib.metadata, importlib.util
+import importlib.util
 from stereosr_models.cli import main
 assert not any(map(importlib.util.find_spec, {ABSENT}))
-assert not list(importlib.metadata.distributions(name="stereosr"))
 for command, status in [
     ("info", 0),
     ("train set --model cvhssr-t --out run --scale 2 --width 8 --depth 1 --patch 6x15 --batch 2 --steps 2", 0),

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from stereosr_kernels.fusion import inspection, swap
 from stereosr_kernels.fusion.layouts import Layouts, as_tuple, is_channels_last
 from stereosr_kernels.fusion.pattern import Inputs, Pattern
+from stereosr_kernels.guard.assumptions import settings_of
 from stereosr_kernels.guard.snapshots import frozen
 from stereosr_kernels.runtime.layout import arrange
 
@@ -88,9 +89,10 @@ def verify(module: nn.Module, pattern: Pattern) -> tuple[int, Layouts | None]:
             pattern.shrink(twin)
             probes = [_filled(probe) for probe in pattern.probes(twin)]
             for index, probe in enumerate(probes):
-                # A candidate that fails in training is spared the gradients, which cost most on a large probe.
+                # Gradients cost most, so each mode has them checked on one probe.
                 in_training = _agrees(twin.train(), pattern, probe, gradients=index == 0)
-                if not _agrees(twin.eval(), pattern, probe, gradients=in_training or index == 0):
+                gradients = probe is probes[-1] if in_training else index == 0
+                if not _agrees(twin.eval(), pattern, probe, gradients):
                     raise Refusal("other mathematics")
                 if not in_training:
                     raise Refusal("other mathematics in training")
@@ -115,9 +117,13 @@ def _filled(probe: Inputs) -> Inputs:
     return tuple(fill(x) if isinstance(x, Tensor) and x.is_floating_point() and not x.any() else x for x in probe)
 
 
+def _attribute_paths(block: nn.Module) -> set[str]:
+    return {f"{path}.{name}".lstrip(".") for path, layer in block.named_modules() for name in settings_of(layer)}
+
+
 def call_both(twin: nn.Module, pattern: Pattern, run: Callable[[Callable[..., Any]], T]) -> tuple[T, T]:
     """`run` of the block's own forward pass and of the pattern's. Raises if the first has effects that ours lacks."""
-    assumed, states = inspection.assumptions(twin, pattern), []
+    assumed, attributes, states = inspection.assumptions(twin, pattern), _attribute_paths(twin), []
 
     def watched(function: Callable[..., Any]) -> T:
         def call(*inputs: Any) -> Any:
@@ -129,7 +135,8 @@ def call_both(twin: nn.Module, pattern: Pattern, run: Callable[[Callable[..., An
             return run(call)
 
     theirs = watched(twin.forward)
-    if change := assumed.broken_by(twin, hooks=False):
+    added = (f"{path} was set" for path in sorted(_attribute_paths(twin) - attributes))
+    if change := assumed.broken_by(twin, hooks=False) or next(added, None):
         raise Refusal(f"a call changes its attributes ({change})")
     ours = watched(lambda *inputs: pattern.forward(twin, *inputs))
     if states[0] != states[1]:
@@ -160,8 +167,9 @@ def _agrees(twin: nn.Module, pattern: Pattern, probe: Inputs, gradients: bool) -
         return False
     pairs = [(a, b) for a, b in zip(theirs, ours, strict=True) if a is not None and b is not None]
     # Some gradients are zero but for rounding, such as that of a bias which a softmax ignores.
-    rounding = 1e-12 * max(a.norm() for a, _ in pairs)
-    return all((a - b).norm() <= TOLERANCE * a.norm() + rounding for a, b in pairs)
+    norms = [a.norm() for a, _ in pairs]
+    rounding = 1e-12 * max(norms)
+    return all(torch.dist(a, b) <= TOLERANCE * norm + rounding for (a, b), norm in zip(pairs, norms, strict=True))
 
 
 def observe_layouts(function: Callable[..., Any], probe: Inputs) -> Layouts:

@@ -7,11 +7,13 @@ from torch import Tensor, nn
 
 from stereosr_kernels.guard.snapshots import ClassSnapshot, TensorSnapshot, frozen, is_constant
 from stereosr_kernels.guard.stand_ins import original_class
+from stereosr_kernels.guard.untouched import Untouched
 from stereosr_kernels.torch_internals import (
     DROPOUT,
     MODULE_ATTRIBUTES,
     has_global_hooks,
     has_hooks,
+    is_replica,
     is_wrapper_subclass,
     named_children,
     own_buffers,
@@ -37,6 +39,8 @@ class Assumptions:
         every_setting: Also record those in a class's `settings_read_by_kernels`, which may otherwise change.
     """
 
+    _passed: "_Passed | None" = None
+
     def __init__(
         self,
         block: nn.Module,
@@ -51,14 +55,39 @@ class Assumptions:
         self._classes = ClassSnapshot(list({id(layer.kind): layer.kind for layer in layers}.values()))
         self._skips_layers = any(layer.path for layer in layers)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_passed": None}
+
     def broken_by(self, block: nn.Module, hooks: bool = True) -> str | None:
         """The first edit since the record was made, or None. Users may edit at any time, so every call looks again."""
         if hooks and self._skips_layers and has_global_hooks():
             return "a hook is registered for all modules"
-        return self._block.difference(block, self._classes, hooks) or self._classes.difference()
+        if reason := self._classes.difference() or self._block.own_difference(block, self._classes, hooks):
+            return reason
+        if (passed := self._passed) is not None and passed.holds(block):
+            return None
+        found: list[tuple[_Layer, nn.Module]] = []
+        reason = self._block.inner_difference(block, self._classes, hooks, found)
+        # A replica lives for one call, and must not be kept alive.
+        self._passed = _Passed(block, found) if hooks and not reason and not is_replica(block) else None
+        return reason
 
     def foreign_method(self) -> str | None:
         return self._classes.foreign_method()
+
+
+class _Passed:
+    """The inner layers that last passed. It does not hold the block, which would then wait for the cycle collector."""
+
+    def __init__(self, block: nn.Module, found: list[tuple["_Layer", nn.Module]]) -> None:
+        self._children = dict(named_children(block))
+        self._layers = Untouched([layer for _, layer in found])
+        self._mutable = [(record, layer) for record, layer in found if record.variables]
+
+    def holds(self, block: nn.Module) -> bool:
+        if named_children(block) != self._children or not self._layers.holds():
+            return False
+        return not (self._mutable and any(record.changed_variable(layer) for record, layer in self._mutable))
 
 
 class _Freedoms(NamedTuple):
@@ -106,11 +135,10 @@ class _Layer:
     def _at(self, name: str) -> str:
         return f"{self.path}.{name}" if self.path else name
 
-    def difference(self, layer: Any, classes: ClassSnapshot, hooks: bool) -> str | None:
-        """It runs for every layer on every call, so the usual case is kept to comparisons that run in C."""
+    def own_difference(self, layer: Any, classes: ClassSnapshot, hooks: bool) -> str | None:
         if self.is_whole and type(layer) is not self.kind and original_class(layer) is not self.kind:
             return f"{self.path or 'the block'} is {_class_name(type(layer))}, not {_class_name(self.kind)}"
-        state, parameters, children = layer.__dict__, own_parameters(layer), named_children(layer)
+        state, parameters = layer.__dict__, own_parameters(layer)
         if hooks and self.path and has_hooks(layer):
             return f"{self.path} has a hook"
         if hooks and self.drops and layer.training and layer.p > 0:
@@ -127,18 +155,29 @@ class _Layer:
             found = state.get(name, Tensor)
             change = f"is {found!r}, not {self.constants[name]!r}" if is_constant(found) else "was replaced"
             return f"{self._at(name)} {change}"
+        return self.changed_variable(layer) or (self._addition(layer, classes) if self.is_whole else None)
+
+    def changed_variable(self, layer: Any) -> str | None:
+        """A buffer, list or other setting that can change in place."""
+        state = layer.__dict__
         for name, snapshot in self.variables:
             found = state[name] if name in state else own_buffers(layer).get(name, _ABSENT)
             if not (snapshot.matches(found) if isinstance(snapshot, TensorSnapshot) else frozen(found) == snapshot):
                 return f"{self._at(name)} has changed"
-        if self.is_whole and (addition := self._addition(layer, classes)):
-            return addition
+        return None
+
+    def inner_difference(
+        self, layer: Any, classes: ClassSnapshot, hooks: bool, passed: list[tuple["_Layer", nn.Module]]
+    ) -> str | None:
         for name, child in self.children:
-            found = children.get(name)
+            found = named_children(layer).get(name)
             if child is None or found is None:
                 if child is not found:
                     return f"{self._at(name)} was {'removed' if child else 'added'}"
-            elif reason := child.difference(found, classes, hooks):
+                continue
+            passed.append((child, found))
+            reason = child.own_difference(found, classes, hooks)
+            if reason := reason or child.inner_difference(found, classes, hooks, passed):
                 return reason
         return None
 

@@ -14,6 +14,8 @@ from torch import Tensor, nn
 from stereosr_kernels.torch_internals import FORWARD_METHODS, version_of
 
 _DEEPEST = 4
+_shared_members: dict[Hashable, list[Any]] = {}
+"""Blocks of one kind share a list, which then stays in the processor's cache."""
 
 
 def is_constant(value: Any) -> bool:
@@ -105,7 +107,8 @@ class ClassSnapshot:
     def __init__(self, kinds: list[type]) -> None:
         self.kinds = kinds
         bases = {id(base): base for kind in kinds for base in _own_bases(kind)}.values()
-        self._members = [(base, vars(base), name, vars(base).get(name)) for base in bases for name in _watched(base)]
+        members = [(base, vars(base), name, vars(base).get(name)) for base in bases for name in _watched(base)]
+        self._members = _shared_members.setdefault(tuple((id(m[0]), m[2], id(m[3])) for m in members), members)
 
     def difference(self) -> str | None:
         for base, members, name, value in self._members:
@@ -134,7 +137,8 @@ class ClassSnapshot:
 
 def _watched(base: type) -> Collection[str]:
     names = [] if base.__module__.startswith(("torch.nn.", "stereosr_")) else vars(base)
-    return {*FORWARD_METHODS, *(name for name in names if not name.startswith(("__", "_abc_")))}
+    methods = (name for name in FORWARD_METHODS if hasattr(base, name))
+    return {*methods, *(name for name in names if not name.startswith(("__", "_abc_")))}
 
 
 @functools.cache

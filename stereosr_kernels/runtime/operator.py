@@ -153,16 +153,17 @@ class Operator(Generic[A]):
         """
         wanted = [name for name in needed if name != "residual"]
         found: Gradients = {}
+        if grad is not None and "residual" in needed:
+            # The kernels need it channels-last anyway, so at most one of the two layouts is a copy.
+            found["residual"] = grad if ("residual", 0) in channels_first else (grad := in_layout(grad, True))
         if grad is not None and wanted:
             if torch.is_grad_enabled():
-                found = self.definition.reference_gradients(arguments, grad, wanted)
+                found |= self.definition.reference_gradients(arguments, grad, wanted)
             elif ready:
-                found = self.definition.backward(arguments, pack(grad), outputs, wanted)
-                found = {name: _conform(found[name], *gradient_layout(arguments, name)) for name in wanted}
+                computed = self.definition.backward(arguments, pack(grad), outputs, wanted)
+                found |= {name: _conform(computed[name], *gradient_layout(arguments, name)) for name in wanted}
             else:
-                found = dict(zip(wanted, self.backward_op(grad, outputs, " ".join(wanted), *arguments), strict=True))
-        if grad is not None and "residual" in needed:
-            found["residual"] = grad
+                found |= dict(zip(wanted, self.backward_op(grad, outputs, " ".join(wanted), *arguments), strict=True))
         fields = {name: _per_tensor(found.get(name), getattr(arguments, name)) for name in arguments._fields}
         for name, index in channels_first:
             if name in found and isinstance(fields[name], list):

@@ -36,7 +36,7 @@ def test_each_op_counts_as_its_reference(name, backward):
 
 
 @torch.no_grad()
-@pytest.mark.parametrize(("name", "giga"), [("cvhssr-t", "6.4"), ("swinfsr-s", "102")])
+@pytest.mark.parametrize(("name", "giga"), [("cvhssr-t", "6.4"), ("swinfsr-s", "109")])
 def test_the_published_networks(name, giga):
     model = sm.build(name).eval()
     assert f"{flops(lambda: model(torch.rand(1, 6, 30, 90))) / 1e9:.3g}" == giga

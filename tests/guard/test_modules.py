@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import weakref
 
 import pytest
 import torch
@@ -177,3 +178,27 @@ def test_an_edited_networks_results_never_count_as_already_made():
     assert Ensemble(model).digest() == stock
     model.body[0].module.blk.conv2.padding_mode = "reflect"
     assert Ensemble(model).digest() != stock
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda layer: setattr(layer.weight, "data", torch.zeros(8, 1, 7, 7)),
+        lambda layer: setattr(layer, "_forward_hooks", {0: lambda *_: None}),
+        lambda layer: setattr(layer, "__dict__", vars(layer) | {"padding_mode": "reflect"}),
+        lambda layer: setattr(layer, "__class__", type("Other", (torch.nn.Conv2d,), {})),
+    ],
+)
+def test_an_edit_that_goes_round_torch_is_seen_after_a_passed_check(edit):
+    block = sk.nn.LargeKernelAttention(8)
+    assert block.edits() == block.edits() == {}
+    edit(next(layer for layer in block.modules() if isinstance(layer, torch.nn.Conv2d)))
+    assert block.edits()
+
+
+def test_a_checked_block_is_freed_without_the_cycle_collector():
+    block = sk.nn.CHIMB(8)
+    assert block.edits() == {}
+    weight = weakref.ref(block.conv1.weight)
+    del block
+    assert weight() is None
