@@ -5,7 +5,7 @@ from pathlib import Path
 
 from stereosr_models.cli.options import add_ensemble, say
 
-_LAYOUTS = ["side-by-side", "over-under"]
+_LAYOUTS = ["side-by-side", "over-under", "half-side-by-side", "half-over-under"]
 
 
 def add_arguments(parser: ArgumentParser) -> None:

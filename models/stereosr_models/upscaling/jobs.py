@@ -4,11 +4,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from stereosr_models.media import naming, pictures, video
+from stereosr_models.media import naming, picture_tags, pictures, video, video_tags
 from stereosr_models.media.forms import FORMS
+from stereosr_models.media.packing import SEPARATE, Packing
 
-_FORM_OF_SUFFIX = {".mpo": "mpo", ".jps": "jps", ".pns": "pns"}
-_SUFFIXES = (*pictures.SUFFIXES, *_FORM_OF_SUFFIX, *video.SUFFIXES)
+_CROSSED = Packing("side-by-side", right_first=True)
+_PACKING_OF_SUFFIX = {".mpo": Packing(SEPARATE), ".jps": _CROSSED, ".pns": _CROSSED}
+_SUFFIXES = (*pictures.SUFFIXES, *_PACKING_OF_SUFFIX, *video.SUFFIXES)
 
 
 class Job(NamedTuple):
@@ -16,6 +18,8 @@ class Job(NamedTuple):
     source_form: str
     targets: tuple[Path, ...]
     target_form: str
+    right_first: bool = False
+    """Whether the source's tag puts the right view first."""
 
     @property
     def is_video(self) -> bool:
@@ -55,7 +59,7 @@ class Planner(NamedTuple):
         for path in paths:
             if path.suffix.lower() in (".jpg", ".jpeg") and path.with_suffix("") in shots:
                 continue
-            relative, whole = path.relative_to(root), self.layout or path.suffix.lower() in _FORM_OF_SUFFIX
+            relative, whole = path.relative_to(root), self.layout or path.suffix.lower() in _PACKING_OF_SUFFIX
             if not whole and (named := naming.identify(relative)):
                 views.append(((named[0], _is_video(path)), named[1], path))
             else:
@@ -87,12 +91,11 @@ class Planner(NamedTuple):
 
     def _job(self, sources: tuple[Path, ...], folder: Path, name: str | None = None) -> Job | str:
         first, last = sources[0], sources[-1]
-        # A single picture can only be a pair if it is an MPO, whatever its suffix.
-        source_form = "files" if len(sources) == 2 else _FORM_OF_SUFFIX.get(first.suffix.lower(), self.layout or "mpo")
-        target_form = self.form or source_form
+        source_form, right_first = ("files", False) if len(sources) == 2 else self._packing(first)
+        target_form = self.form or _usual_form(first, source_form)
         if _is_video(first) != _is_video(last):
             return f"give two pictures or two videos, not {first} and {last}"
-        if _is_video(first) and source_form == "mpo":
+        if _is_video(first) and source_form == SEPARATE and not _stated_packing(first):
             return f"{first} is one video: give the right view too, or a layout if it shows both"
         if _is_video(first) and FORMS[target_form].suffix != ".png":
             return f"{first} is a video, which cannot be written as {target_form}"
@@ -103,9 +106,26 @@ class Planner(NamedTuple):
             stems = [f"{first.stem}_L", f"{last.stem}_R"]
         else:
             stems = [first.stem, last.stem]
-        return Job(
-            sources, source_form, tuple(folder / f"{stem}{_suffix(first, target_form)}" for stem in stems), target_form
-        )
+        targets = tuple(folder / f"{stem}{_suffix(first, target_form)}" for stem in stems)
+        return Job(sources, source_form, targets, target_form, right_first)
+
+    def _packing(self, path: Path) -> Packing:
+        """A given layout overrides the file's tag, and that its suffix. The tag still tells which eye comes first."""
+        stated = _stated_packing(path) or _PACKING_OF_SUFFIX.get(path.suffix.lower())
+        if stated is None:  # A single picture can then only be a pair if it is an MPO, whatever its suffix.
+            return Packing(self.layout or SEPARATE)
+        return stated._replace(layout=self.layout) if self.layout and stated.layout != SEPARATE else stated
+
+
+def _stated_packing(path: Path) -> Packing | None:
+    return (video_tags if _is_video(path) else picture_tags).stated_packing(path)
+
+
+def _usual_form(path: Path, source_form: str) -> str:
+    if source_form == SEPARATE:
+        return "side-by-side" if _is_video(path) else "mpo"
+    suffix = path.suffix.lower()
+    return suffix[1:] if source_form != "files" and suffix in (".jps", ".pns") else source_form
 
 
 def _suffix(source: Path, form: str) -> str:
