@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import time
 import uuid
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -13,6 +14,7 @@ PathLike = str | os.PathLike[str]
 @contextlib.contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
     """Gives a path whose file takes the place of `path` once the block has ended without an error."""
+    path = Path(os.path.realpath(path))  # A link stays one.
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{uuid.uuid4().hex}.part")
     try:
@@ -24,10 +26,18 @@ def atomic_path(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
-def remove_partials(folder: Path) -> None:
-    """Removes what a kill inside `atomic_path` leaves."""
+def remove_partials(folder: Path, idle_seconds: float = 0) -> None:
+    """Removes what a kill inside `atomic_path` leaves. A younger file may be another run's."""
     for partial in folder.glob(f".{'[0-9a-f]' * 32}.part"):
-        partial.unlink()
+        with contextlib.suppress(FileNotFoundError):
+            if not idle_seconds or time.time() - partial.stat().st_mtime > idle_seconds:
+                partial.unlink()
+
+
+def check_writable(folder: Path) -> None:
+    existing = next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
+    if not (existing.is_dir() and os.access(existing, os.W_OK)):
+        raise ValueError(f"cannot write to {existing}")
 
 
 @contextlib.contextmanager
@@ -51,7 +61,7 @@ class Inputs:
 
 def _identity(path: Path) -> tuple[int, int] | None:
     # Resolved first: `new/../picture.png` names an input even while `new` does not exist.
-    target = path.resolve()
+    target = Path(os.path.realpath(path))
     return (target.stat().st_dev, target.stat().st_ino) if target.exists() else None
 
 

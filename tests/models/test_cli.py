@@ -60,7 +60,6 @@ def test_alpha_is_enlarged_with_the_picture():
         ("a.png tall.png -o out", "a.png and tall.png: the views differ in size: the left is 8x5, the right is 5x8"),
         ("a.png -o out", "a.png holds one view"),
         ("a.png other -o out", "two files or two folders"),
-        ("tall.png -o out --layout side-by-side", "does not split"),
         ("a.png b.png -o out --device cuda:7", "no device"),
         ("a.png b.png -o out --memory 0", "positive number"),
         ("a.png b.png -o out --memory 0.000001", "budget of at least"),

@@ -32,7 +32,9 @@ def write(form, left=LEFT, right=RIGHT):
         return [save_mpo("a.mpo", left, right)], {}
     if form in ("jps", "pns"):
         return [save(np.hstack([right, left]), Path(f"a.{form}"), "JPEG" if form == "jps" else "PNG")], {}
-    return [save((np.hstack if form == "side-by-side" else np.vstack)([left, right]), Path("a.png"))], {"layout": form}
+    axis, step = FORMS[form].axis, 2 if form.startswith("half") else 1
+    views = [view[:, ::step] if axis else view[::step] for view in (left, right)]
+    return [save(np.concatenate(views, axis), Path("a.png"))], {"layout": form}
 
 
 def eyes(form):
@@ -50,8 +52,9 @@ def eyes(form):
     elif form == "anaglyph":
         views = np.dsplit(pixels("out/a.png"), [1])
     else:
-        views = (np.hsplit if form == "side-by-side" else np.vsplit)(pixels("out/a.png"), 2)
-    assert [view.shape[:2] for view in views] == [(32, 64)] * 2
+        views = (np.hsplit if form.endswith("side-by-side") else np.vsplit)(pixels("out/a.png"), 2)
+    size = {"half-side-by-side": (32, 32), "half-over-under": (16, 64)}.get(form, (32, 64))
+    assert [view.shape[:2] for view in views] == [size] * 2
     return [round(view.mean()) for view in views]
 
 
@@ -73,6 +76,16 @@ def test_swapped_eyes_are_put_right(source):
 def test_two_files_keep_their_own_views_when_swapped():
     upscale(*write("files")[0], swap_eyes=True)
     assert eyes("files") == [DARK, BRIGHT]
+
+
+def test_an_odd_picture_loses_its_middle_column():
+    upscale(save(np.hstack([LEFT, 0 * LEFT[:, :1], RIGHT]), Path("a.png")), layout="side-by-side")
+    assert eyes("side-by-side") == [DARK, BRIGHT]
+
+
+def test_a_layout_overrides_a_suffix():
+    upscale(save(np.vstack([RIGHT, LEFT]), Path("a.pns"), "PNG"), layout="over-under", form="anaglyph")
+    assert eyes("anaglyph") == [DARK, BRIGHT]
 
 
 def test_a_preview_is_not_an_eye():
@@ -102,7 +115,6 @@ def fill_folder():
         save(LEFT, Path("in", left))
         save(RIGHT, Path("in", right))
     Path("in/._a_L.png").write_bytes(b"resource fork")
-    Path("in/notes.txt").write_text("not a picture")
 
 
 def test_a_folder_is_mirrored():
@@ -155,7 +167,7 @@ def test_a_restart_redoes_only_what_changed():
     assert redone() == []
     save(RIGHT, Path("in/a_L.png"))
     Path("in/out/scene/im1.png").unlink()
-    assert redone() == ["a_L.png", "im0.png"]
+    assert redone(overwrite=True) == ["a_L.png", "im0.png"]
     assert len(redone(flips=True)) == 6
     model.up[0].bias.data += 0.01
     assert len(redone(flips=True)) == 6
@@ -173,7 +185,7 @@ def test_no_job_overwrites_the_input_of_another():
 def test_a_file_that_is_no_earlier_result_is_never_replaced():
     save(LEFT, Path("a_L.jpg")), save(RIGHT, Path("a_R.jpg"))
     before = save(RIGHT, Path("a_L.png")).read_bytes()
-    with pytest.raises(sm.UpscaleError, match=r"a_L\.png exists and is not an earlier result"):
+    with pytest.raises(sm.UpscaleError, match=r"a_L\.png exists and is not an untouched earlier result"):
         upscale("a_L.jpg", "a_R.jpg", output=".")
     assert Path("a_L.png").read_bytes() == before
 

@@ -119,7 +119,7 @@ def test_photos_gain_from_alignment_or_stay_as_they_are():
 @given(height=st.integers(1, 2000), rows=st.integers(1, 900), step=st.sampled_from([1, 6, 16]))
 def test_strips_cover_each_row_once_with_context(height, rows, step):
     class Network:
-        row_multiple = step
+        row_multiple, context_rows = step, 40
 
         def bytes_per_pixel(self):
             return 1
@@ -128,17 +128,27 @@ def test_strips_cover_each_row_once_with_context(height, rows, step):
     assert [row for strip in plan for row in strip.keep] == list(range(height))
     for read, keep in plan:
         assert read.start % step == 0
-        assert read.start <= max(keep.start - strips.OVERLAP, 0)
-        assert read.stop >= min(keep.stop + strips.OVERLAP, height)
+        assert read.start <= max(keep.start - 40, 0)
+        assert read.stop >= min(keep.stop + 40, height)
         assert len(read) <= max(rows, 128)
 
 
-def test_strips_stay_within_one_level_of_the_whole_picture():
+@pytest.mark.parametrize(("box", "memory"), [((45, 135), 0.15), ((96, 96), 0.225)])
+def test_strips_stay_within_one_level_of_the_whole_picture(box, memory):
     low, _ = find_scenes(shared_file("data/flickr1024/Train"), 4)[1].read(4)
-    counts, pair = [], tuple(map(Picture, low))
-    cut, _ = Upscaler(Ensemble(published(4)), memory=0.15)(pair, counts.append)
+    counts, pair, model = [], tuple(map(Picture, low)), sm.load(published(4), pool_box=box)
+    cut, _ = Upscaler(Ensemble(model), memory=memory)(pair, counts.append)
     assert len(counts) >= 3
-    assert np.abs(np.stack([p.levels for p in cut]).astype(int) - run(published(4), low)[0]).max() <= 1
+    assert np.abs(np.stack([p.levels for p in cut]).astype(int) - run(model, low)[0]).max() <= 1
+
+
+def test_a_network_that_pools_over_the_whole_picture_is_never_cut(small):
+    networks, needed = [small(), small(pool_box=None)], 1000 * 100 * small().bytes_per_pixel()
+    assert [strip.read for strip in strips.plan(networks, 1000, 100, needed - 1, firm=False)] == [range(1000)]
+    for budget, firm in [(needed - 1, True), (needed // 3, False)]:
+        with pytest.raises(ValueError, match=r"pool over the whole picture.* at least 232 MiB"):
+            strips.plan(networks, 1000, 100, budget, firm)
+    assert len(strips.plan([small(pool_box=None, mixing="lka")], 1000, 100, needed // 3, firm=True)) > 3
 
 
 @cpu_and_gpu

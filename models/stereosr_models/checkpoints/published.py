@@ -79,5 +79,5 @@ def _download(weights: Weights) -> bytes:
     except (OSError, http.client.HTTPException) as error:
         raise DownloadError(f"cannot download {url} ({error}); put a copy in {cache_folder()}") from error
     if (digest := weights.hash(data)) != weights.digest:
-        raise DownloadError(f"{url} gave {len(data)} bytes with hash {digest}, not {weights.digest}")
+        raise CheckpointError(f"{url} gave {len(data)} bytes with hash {digest}, not {weights.digest}")
     return data

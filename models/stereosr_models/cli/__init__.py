@@ -5,6 +5,8 @@ Heavy imports go inside `run`, so that --help answers at once.
 """
 
 import argparse
+import io
+import sys
 import warnings
 from collections.abc import Sequence
 from typing import NoReturn
@@ -30,6 +32,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         command.add_arguments(commands.add_parser(name, help=command.__doc__, description=command.__doc__))
     arguments = parser.parse_args(argv)
     chosen, traceback = COMMANDS[vars(arguments).pop("command")], vars(arguments).pop("traceback")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="surrogateescape")  # A file name need not be text.
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: say("warning", message)

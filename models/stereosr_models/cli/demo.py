@@ -4,11 +4,15 @@ import time
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from stereosr_models.cli import reports
+from stereosr_models.cli.options import add_overwrite
+
 _SCALE, _ROUNDS = 4, 5
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("-o", "--output", type=Path, default=Path("out"), metavar="DIR", help="default: out")
+    add_overwrite(parser)
 
 
 def run(arguments: Namespace) -> int:
@@ -22,6 +26,8 @@ def run(arguments: Namespace) -> int:
     from stereosr_models.evaluation.scores import score_pair
     from stereosr_models.media.tensors import views_to_unit
 
+    path = arguments.output / "comparison.png"
+    reports.check(path, arguments.overwrite)
     truth = np.stack([crop_to_multiple(view, _SCALE) for view in skimage.data.stereo_motorcycle()[:2]])
     low = np.stack([downscale(view, _SCALE) for view in truth])
     network = Ensemble("bundled", _SCALE)
@@ -44,9 +50,7 @@ def run(arguments: Namespace) -> int:
     captions = [*(f"{name}, {psnr[name]:.2f} dB" for name in results), "truth"]
     views = [levels[0] for levels in (*results.values(), truth)]
     halves = zip(*(np.array_split(view, 2, axis=1) for view in views), strict=True)
-    path = arguments.output / "comparison.png"
-    comparison.write_comparison(
-        [comparison.hardest_crops(list(zip(captions, half, strict=True))) for half in halves], path
-    )
+    crops = [comparison.hardest_crops(list(zip(captions, half, strict=True))) for half in halves]
+    reports.write(path, comparison.encode_comparison(crops, path.suffix, reports.STAMP.comment))
     print(path)
     return 0

@@ -26,6 +26,10 @@ def add_ensemble(parser: ArgumentParser, precision: str) -> None:
     add_device(parser, precision)
 
 
+def add_overwrite(parser: ArgumentParser) -> None:
+    parser.add_argument("--overwrite", action="store_true", help="replace files that are not untouched earlier results")
+
+
 def say(kind: str, message: object) -> None:
     """One line on standard error, above any progress bar."""
     from tqdm import tqdm

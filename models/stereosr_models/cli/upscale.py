@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from stereosr_models.cli.options import add_ensemble, say
+from stereosr_models.cli.options import add_ensemble, add_overwrite, say
 
 _LAYOUTS = ["side-by-side", "over-under", "half-side-by-side", "half-over-under"]
 
@@ -13,7 +13,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("left", type=Path, metavar="LEFT", help="the left view, a file with both views, or a folder")
     add("right", type=Path, nargs="?", metavar="RIGHT", help="the right view, or a folder of them")
     add("-o", "--output", type=Path, required=True, metavar="DIR", help="the folder to write to")
-    add("--layout", choices=_LAYOUTS, help="how one picture or video holds both views, the left one first")
+    add_overwrite(parser)
+    add("--layout", choices=_LAYOUTS, help="how one picture or video holds both views (default: as its tag says)")
     add("--swap-eyes", action="store_true", help="the input has its eyes the other way round")
     add("--form", choices=["files", *_LAYOUTS, "anaglyph", "mpo", "jps", "pns"], help="default: that of the input")
     add_ensemble(parser, precision="auto")

@@ -1,12 +1,10 @@
 """A picture of crops: bicubic, result and truth, side by side."""
 
+import io
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageDraw
-
-from stereosr_models.files import atomic_write
+from PIL import Image, ImageDraw, PngImagePlugin
 
 _CROP, _ZOOM, _CAPTION, _GAP = 144, 2, 20, 4
 
@@ -23,7 +21,7 @@ def hardest_crops(panels: Sequence[Panel]) -> list[Panel]:
     return [(caption, levels[crop].copy()) for caption, levels in panels]
 
 
-def write_comparison(rows: Sequence[Sequence[Panel]], path: Path) -> None:
+def encode_comparison(rows: Sequence[Sequence[Panel]], suffix: str, comment: str) -> bytes:
     across, down = _CROP * _ZOOM + _GAP, _CROP * _ZOOM + _CAPTION
     sheet = Image.new("RGB", (len(rows[0]) * across - _GAP, len(rows) * down), "white")
     for y, row in enumerate(rows):
@@ -32,5 +30,7 @@ def write_comparison(rows: Sequence[Sequence[Panel]], path: Path) -> None:
             ImageDraw.Draw(cell).text((2, 2), caption, fill="black", font_size=14)
             cell.paste(Image.fromarray(levels.repeat(_ZOOM, 0).repeat(_ZOOM, 1)), (0, _CAPTION))
             sheet.paste(cell, (x * across, y * down))
-    with atomic_write(path) as file:
-        sheet.save(file, Image.registered_extensions().get(path.suffix.lower(), "PNG"))
+    file, text = io.BytesIO(), PngImagePlugin.PngInfo()
+    text.add_text("comment", comment)
+    sheet.save(file, Image.registered_extensions().get(suffix.lower(), "PNG"), pnginfo=text, comment=comment)
+    return file.getvalue()

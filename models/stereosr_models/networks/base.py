@@ -28,6 +28,9 @@ def check_sides(name: str, sides: Sequence[int]) -> tuple[int, int]:
     return sides[0], sides[1]
 
 
+CONTEXT_ROWS = 40
+
+
 class StereoNetwork(KernelModule):
     """Enlarges a stereo pair of RGB pictures in [0, 1] by `scale`.
 
@@ -58,6 +61,11 @@ class StereoNetwork(KernelModule):
     def row_multiple(self) -> int:
         """A strip of a picture should start at a multiple of this."""
         return 1
+
+    @property
+    def context_rows(self) -> int | None:
+        """The rows that a strip must read beyond each end of those it keeps, or None if it needs the whole picture."""
+        return CONTEXT_ROWS
 
     @property
     def draws_per_image(self) -> bool:

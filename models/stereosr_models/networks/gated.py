@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 import stereosr_kernels as sk
 from stereosr_kernels.utils import check_choice, without_autocast
-from stereosr_models.networks.base import Architecture, StereoNetwork, check_count, check_sides
+from stereosr_models.networks.base import CONTEXT_ROWS, Architecture, StereoNetwork, check_count, check_sides
 from stereosr_models.networks.stochastic_depth import StochasticDepth
 from stereosr_models.networks.tail import bilinear, shuffle_onto_bilinear
 
@@ -115,6 +115,14 @@ class GatedNetwork(StereoNetwork):
             "cross_view": "cvim" if has("fusion.l_proj3") else "scam" if crossed else "none",
             "cross_view_blocks": crossed if 0 < len(crossed) < depth else None,
         }
+
+    @property
+    def context_rows(self) -> int | None:
+        boxes = [module.box for module in self.modules() if isinstance(module, sk.nn.BoxMean)]
+        if None in boxes:
+            return None
+        # Each block passes some of its pooling on: to stay within a level, the published weights need 3/4 of a box.
+        return max([CONTEXT_ROWS, *(math.ceil(box[0] * 8 / 9) for box in boxes if box)])
 
     def bytes_per_pixel(self) -> int:
         # Eight maps of the body's width at most, which stay pooled while the tail holds five of the result's.

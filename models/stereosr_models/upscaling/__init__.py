@@ -1,6 +1,5 @@
 """Enlarges stereo pictures and video, from files to files."""
 
-import os
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -9,7 +8,7 @@ from stereosr_kernels.utils import check_choice
 from stereosr_models import bundled
 from stereosr_models.checkpoints import published
 from stereosr_models.ensemble import Ensemble, Weights
-from stereosr_models.files import PathLike, describe_error
+from stereosr_models.files import PathLike, check_writable, describe_error
 from stereosr_models.media.forms import FORMS, LAYOUTS
 from stereosr_models.progress import progress_bar
 from stereosr_models.upscaling.batch import Batch, Outcome
@@ -44,12 +43,14 @@ def upscale(
     memory: float | None = None,
     device: str = "auto",
     precision: str = "auto",
+    overwrite: bool = False,
     on_outcome: Callable[[Outcome], None] = lambda outcome: None,
 ) -> list[Outcome]:
     """Enlarges two views, one file that holds both, or folders of either, into the folder `output`.
 
     The options are those of `stereosr upscale`. A pair that fails does not stop the others: `UpscaleError` is raised at
-    the end. A result that was already made from the same input and settings is not made again.
+    the end. A result that was already made from the same input and settings is not made again. Without
+    `overwrite`, only an untouched result of the same input is replaced.
     """
     for name, value, choices in (("layout", layout, LAYOUTS), ("form", form, tuple(FORMS))):
         if value is not None:
@@ -57,16 +58,11 @@ def upscale(
     planned = list(Planner(Path(output), layout, form).plan(Path(left), None if right is None else Path(right)))
     if not planned:
         raise ValueError(f"{left} holds no pictures or videos")
-    folder = next(path for path in (Path(output).absolute(), *Path(output).absolute().parents) if path.exists())
-    if not os.access(folder, os.W_OK):
-        raise ValueError(f"cannot write to {folder}")
-    upscaler = Upscaler(
-        Ensemble(_usual_weights(scale) if weights is None else weights, scale, flips, device, precision),
-        repair,
-        align,
-        memory,
-    )
-    batch, outcomes = Batch(upscaler, swap_eyes, [job for job in planned if isinstance(job, Job)]), []
+    check_writable(Path(output))
+    chosen = _usual_weights(scale) if weights is None else weights
+    upscaler = Upscaler(Ensemble(chosen, scale, flips, device, precision), repair, align, memory)
+    jobs, is_fallback = [job for job in planned if isinstance(job, Job)], weights is None and chosen == bundled.NAME
+    batch, outcomes = Batch(upscaler, jobs, swap_eyes, overwrite, is_fallback), []
     for job in progress_bar(planned, unit="pair"):
         try:
             outcomes.append(Outcome(error=job) if isinstance(job, str) else batch.run(job))

@@ -1,21 +1,23 @@
 """Runs planned jobs from files to files, and skips those whose results already exist."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from stereosr_kernels import __version__
-from stereosr_models.files import Inputs
-from stereosr_models.media import encoding, video
+from stereosr_models import stamps
+from stereosr_models.files import Inputs, remove_partials
 from stereosr_models.media.forms import FORMS, Pair, refitted
 from stereosr_models.media.pictures import Picture
 from stereosr_models.progress import counting
+from stereosr_models.stamps import Stamp
 from stereosr_models.upscaling import picture_job, video_job
 from stereosr_models.upscaling.jobs import Job
+from stereosr_models.upscaling.repair import GAVE_UP
 from stereosr_models.upscaling.upscaler import Upscaler
 
-_STAMP = "stereosr "
+_ABANDONED_AFTER_SECONDS = 3600
 
 
 @dataclass
@@ -29,33 +31,63 @@ class Outcome:
 
 
 class Batch:
-    def __init__(self, upscaler: Upscaler, swap_eyes: bool, jobs: list[Job]) -> None:
-        self.upscaler, self.swap_eyes = upscaler, swap_eyes
-        self.settings = repr((__version__, upscaler.digest(), swap_eyes))
+    def __init__(
+        self, upscaler: Upscaler, jobs: list[Job], swap_eyes: bool, overwrite: bool, is_fallback: bool
+    ) -> None:
+        """`is_fallback` says that the weights only stand in for those that were meant."""
+        self.upscaler, self.swap_eyes, self.overwrite, self.is_fallback = upscaler, swap_eyes, overwrite, is_fallback
+        self.settings = __version__, upscaler.digest(), swap_eyes
         self.inputs = Inputs(source for job in jobs for source in job.sources)
         self.claimed: dict[str, Path] = {}
+        for folder in {target.parent for job in jobs for target in job.targets}:
+            remove_partials(folder, _ABANDONED_AFTER_SECONDS)
 
     def run(self, job: Job) -> Outcome:
-        stamp, media = self._stamp(job), video if job.is_video else encoding
-        comments = {target: media.read_comment(target) for target in job.targets if target.is_file()}
+        stamp = self._stamp(job)
         for target in job.targets:
             self.inputs.check_output(target)
             if (first := self.claimed.get(str(target).casefold(), job.sources[0])) != job.sources[0]:
                 raise ValueError(f"{job.sources[0]} and {first} would both be written to {target}")
-            if not (comments.get(target, _STAMP) or "").startswith(_STAMP):
-                raise ValueError(f"{target} exists and is not an earlier result; move it, or choose another output")
-        done = all(comments.get(target) == stamp for target in job.targets)
-        remarks = [] if done else self._make(job, stamp)
+        found = {target: stamps.check_replaceable(target, stamp.source, self.overwrite) for target in job.targets}
+        done = all(earlier == stamp for earlier in found.values())
+        remarks = [] if done else self._make(job, stamp, found)
         self.claimed |= {str(target).casefold(): job.sources[0] for target in job.targets}
         return Outcome(job.targets, [f"{job.sources[0]}: {remark}" for remark in remarks], already_done=done)
 
-    def _stamp(self, job: Job) -> str:
-        """Written into each result, so that a later run can tell whether it would make the same."""
-        digest = hashlib.sha256(repr((self.settings, job.source_form, job.right_first, job.target_form)).encode())
+    def _stamp(self, job: Job) -> Stamp:
+        digests = []
         for source in job.sources:
             with source.open("rb") as file:
-                digest.update(hashlib.file_digest(file, "sha256").digest())
-        return f"{_STAMP}{digest.hexdigest()[:32]}"
+                digests.append(hashlib.file_digest(file, "sha256").digest())
+        settings = self.settings, job.source_form, job.right_first, job.target_form
+        return Stamp(stamps.short_hash(digests), stamps.short_hash(settings))
+
+    def _make(self, job: Job, stamp: Stamp, found: dict[Path, Stamp | None]) -> list[str]:
+        bicubic, final = Stamp(stamp.source), stamp
+
+        def check_fallback(name: str, equals: Collection[Stamp], advice: str) -> None:
+            for target, earlier in found.items():
+                if earlier not in equals and target.exists() and target.stat().st_size:
+                    raise ValueError(f"{target} is kept, since a fallback to {name} replaces nothing; {advice}")
+
+        def enlarge(given: list[Picture], *on_strip: Callable[[int], None]) -> tuple[list[Picture], list[str]]:
+            nonlocal final
+            results, remarks = self._enlarge(job, given, *on_strip)
+            if GAVE_UP in remarks:
+                check_fallback("bicubic", [bicubic], "the network diverges on this input")
+                final = bicubic
+            return results, remarks
+
+        if self.is_fallback:
+            check_fallback("the bundled weights", [stamp, bicubic], "give --weights bundled if you mean them")
+        if job.is_video:
+            remarks = video_job.run(job, stamp.comment, enlarge, self.upscaler.ensemble.scale)
+        else:
+            with counting("strip") as on_strip:
+                remarks = picture_job.run(job, stamp.comment, lambda given: enlarge(given, on_strip))
+        for target in job.targets:
+            stamps.seal_file(target, stamp, final)
+        return remarks
 
     def _enlarge(
         self, job: Job, given: Sequence[Picture], *on_strip: Callable[[int], None]
@@ -67,9 +99,3 @@ class Batch:
         # Two files keep their own names, and so their own views. Any other form gets the eyes in their proper places.
         by_name = self.swap_eyes and job.source_form == job.target_form == "files"
         return FORMS[job.target_form].pack((right, left) if by_name else (left, right)), remarks
-
-    def _make(self, job: Job, stamp: str) -> list[str]:
-        if job.is_video:
-            return video_job.run(job, stamp, lambda given: self._enlarge(job, given), self.upscaler.ensemble.scale)
-        with counting("strip") as on_strip:
-            return picture_job.run(job, stamp, lambda given: self._enlarge(job, given, on_strip))

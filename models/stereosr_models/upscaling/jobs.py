@@ -1,16 +1,19 @@
 """Works out which files to read as which views, and where their results go."""
 
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from stereosr_models.media import naming, picture_tags, pictures, video, video_tags
 from stereosr_models.media.forms import FORMS
+from stereosr_models.media.listing import list_files
 from stereosr_models.media.packing import SEPARATE, Packing
 
 _CROSSED = Packing("side-by-side", right_first=True)
 _PACKING_OF_SUFFIX = {".mpo": Packing(SEPARATE), ".jps": _CROSSED, ".pns": _CROSSED}
 _SUFFIXES = (*pictures.SUFFIXES, *_PACKING_OF_SUFFIX, *video.SUFFIXES)
+_MOST_NAMED = 3
 
 
 class Job(NamedTuple):
@@ -52,8 +55,17 @@ class Planner(NamedTuple):
         else:
             yield from self._two_folders(left, right)
 
+    def _list(self, root: Path) -> tuple[list[Path], list[str]]:
+        files, others, complaints = list_files(root, _SUFFIXES, self.output)
+        if others:
+            more = f" and {len(others) - _MOST_NAMED} more" if len(others) > _MOST_NAMED else ""
+            names = ", ".join(map(str, others[:_MOST_NAMED]))
+            warnings.warn(f"passed over, as no known kind of picture or video: {names}{more}", stacklevel=1)
+        return files, complaints
+
     def _folder(self, root: Path) -> Iterator[Job | str]:
-        views, paths = [], naming.list_files(root, _SUFFIXES, self.output)
+        views, (paths, unreadable) = [], self._list(root)
+        yield from unreadable
         # Stereo cameras store a flat JPEG beside each MPO.
         shots = {path.with_suffix("") for path in paths if path.suffix.lower() == ".mpo"}
         for path in paths:
@@ -80,11 +92,12 @@ class Planner(NamedTuple):
         def scene(relative: Path) -> naming.Scene:
             return (naming.identify(relative) or [(*relative.parent.parts, relative.stem)])[0]
 
-        pairs, complaints = naming.pair_up(
-            (scene(path.relative_to(root)), eye, path)
-            for eye, root in enumerate(roots)
-            for path in naming.list_files(root, _SUFFIXES, self.output)
-        )
+        views = []
+        for eye, root in enumerate(roots):
+            paths, unreadable = self._list(root)
+            yield from unreadable
+            views += [(scene(path.relative_to(root)), eye, path) for path in paths]
+        pairs, complaints = naming.pair_up(views)
         yield from complaints
         for pair in pairs.values():
             yield self._job(pair, self.output / pair[0].relative_to(roots[0]).parent)

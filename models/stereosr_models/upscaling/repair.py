@@ -14,6 +14,7 @@ from stereosr_models.ensemble import Enlarge
 MOST_SHRINK_ERROR, MOST_OVERSHOOT = 0.1, 0.75
 DETAIL_LIMITS = (0.22, 0.12, 0.05, 0.0)
 """The strongest pixel-sized detail that each further try lets through. Photos seldom exceed the first."""
+GAVE_UP = "the network's result does not shrink back to its input, even a blurred one, so bicubic took its place"
 
 
 def is_sound(result: Tensor, pair: Tensor) -> bool:
@@ -76,9 +77,7 @@ class Guard:
 
     def remark(self) -> str | None:
         if self.gave_up:
-            return (
-                "the network's result does not shrink back to its input, even a blurred one, so bicubic took its place"
-            )
+            return GAVE_UP
         if not any(self.treated):
             return None
         share = max(sum(self.treated) / len(self.treated), 0.01)

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from stereosr_models.networks import StereoNetwork
 
-OVERLAP = 40
-"""Rows of context on each side. Local pooling reaches 22, and each block passes a little of that on."""
 _FEWEST_KEPT = 24
+_MOST_WITHOUT_A_BUDGET = 2
+"""How far a picture that cannot be cut may exceed the default budget."""
 
 
 class Strip(NamedTuple):
@@ -21,12 +21,20 @@ def plan(networks: Sequence[StereoNetwork], height: int, width: int, budget: int
     row_bytes = width * max(network.bytes_per_pixel() for network in networks)
     if height * row_bytes <= budget:
         return [Strip(range(height), range(height))]
+    contexts = [network.context_rows for network in networks]
+    if None in contexts:
+        if firm or height * row_bytes > _MOST_WITHOUT_A_BUDGET * budget:
+            raise ValueError(
+                "these weights pool over the whole picture, so it cannot be cut into strips: it needs a memory budget "
+                f"of at least {math.ceil(height * row_bytes / (1 << 20))} MiB, or a network with a pool_box"
+            )
+        return [Strip(range(height), range(height))]
     step = math.lcm(*(network.row_multiple for network in networks))
 
     def whole_steps(rows: float) -> int:
         return math.ceil(rows / step) * step
 
-    overlap = whole_steps(OVERLAP)
+    overlap = whole_steps(max(filter(None, contexts)))
     tallest, fewest = budget // row_bytes // step * step, 2 * overlap + whole_steps(_FEWEST_KEPT)
     if tallest < fewest and firm:
         needed = math.ceil(min(fewest, height) * row_bytes / (1 << 20))
