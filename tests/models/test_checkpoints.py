@@ -1,6 +1,10 @@
+import argparse
+import datetime
 import hashlib
 import os
+from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from safetensors.torch import save_file
@@ -16,6 +20,9 @@ FORMS = {
     "trainer": lambda state, path: torch.save(
         {"epoch": 3, "state_dict": {f"module.{key}": value for key, value in state.items()}}, path
     ),
+    "model": lambda state, path: torch.save({"model": state, "step": torch.tensor(3)}, path),
+    "model_state_dict": lambda state, path: torch.save({"model_state_dict": state}, path),
+    "nested": lambda state, path: torch.save({"params": {"rate": 0.1}, "model": {"state_dict": state}}, path),
     "legacy": lambda state, path: torch.save(state, path, _use_new_zipfile_serialization=False),
     "safetensors": save_file,
 }
@@ -31,6 +38,36 @@ def test_reads_every_form(small, tmp_path, form, dtype):
     assert model.architecture == saved.architecture
     assert all(parameter.requires_grad for parameter in model.parameters())
     assert torch.equal(model(views), saved.float()(views))
+
+
+def test_an_averaged_model(small):
+    models = small(), small()
+    averaged = torch.optim.swa_utils.AveragedModel(models[0])
+    for model in models:
+        averaged.update_parameters(model)
+    torch.save({"model": averaged.state_dict()}, "w.pth")
+    torch.testing.assert_close(sm.load("w.pth").intro.weight, (models[0].intro.weight + models[1].intro.weight) / 2)
+
+
+@pytest.mark.parametrize("allowed", [[], [argparse.Namespace, np.dtype]])
+@pytest.mark.parametrize("form", ["zip", "legacy", "numpy 1"])
+def test_extras_are_skipped_and_the_safe_globals_stay(small, form, allowed):
+    model, path = small(), Path("w.pth")
+    extras = {
+        "psnr": np.float64(23.5),
+        "history": [np.arange(3), np.empty(0), np.random.get_state()],
+        "args": argparse.Namespace(out=Path("runs"), rate=np.float32(1), at=datetime.datetime(2020, 1, 1)),
+    }
+    torch.save({"model": model.state_dict(), **extras}, path, _use_new_zipfile_serialization=form == "zip")
+    if form == "numpy 1":
+        path.write_bytes(path.read_bytes().replace(b"numpy._core", b"numpy.core"))
+    torch.save({"model": model.state_dict(), "args": argparse.Namespace(call=os.getcwd)}, "code.pth")
+    with torch.serialization.safe_globals(allowed):
+        before = set(torch.serialization.get_safe_globals())
+        assert torch.equal(sm.load(path).intro.weight, model.intro.weight)
+        with pytest.raises(sm.CheckpointError, match=r"pickled code .*getcwd"):
+            sm.load("code.pth")
+        assert set(torch.serialization.get_safe_globals()) == before
 
 
 def test_a_named_size_brings_its_stochastic_depth(tmp_path):
