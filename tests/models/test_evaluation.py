@@ -20,6 +20,8 @@ LAYOUTS = {
     "ntire": ("HR/{scene}_{eye}.png", "LR_x{scale}/{scene}_{eye}.png", "LR"),
     "ipassr": ("hr/{scene}/hr{eye}.png", "lr_x{scale}/{scene}/lr{eye}.png", "01"),
     "patches": ("patches_x{scale}/{scene}/hr{eye}.png", "patches_x{scale}/{scene}/lr{eye}.png", "01"),
+    "basicsr": ("gt/{scene}_{eye}.png", "lq/x{scale}/{scene}_{eye}.png", "LR"),
+    "div2k": ("val_HR/{scene}_{eye}.png", "val_LR_bicubic/X{scale}/{scene}_{eye}x{scale}.png", "LR"),
     "flickr": ("{scene}_{eye}.png", None, "LR"),
     "kitti2012": ("training/colored_{eye}/{scene}_10.png", None, "01"),
     "kitti2015": ("image_{eye}/{scene}_10.png", None, "23"),

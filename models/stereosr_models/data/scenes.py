@@ -1,18 +1,15 @@
 """Finds the scenes of a dataset in any of the usual layouts, and reads them."""
 
-import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from stereosr_models.data.copies import refuse_shrunk_copies
 from stereosr_models.data.downscaling import crop_to_multiple, downscale
+from stereosr_models.data.resolutions import SCALE_ENDING, Marks, read_marks
 from stereosr_models.media import naming, pictures
-
-_HIGH = re.compile(r"hr|gt", re.IGNORECASE)
-_LOW = re.compile(r"lr(?:[_-]?x?(\d+))?", re.IGNORECASE)
-_PATCHES = re.compile(r"patches_x(\d+)", re.IGNORECASE)
 
 
 class Scene(NamedTuple):
@@ -50,36 +47,46 @@ def _read_pair(paths: tuple[Path, Path]) -> np.ndarray:
     return np.stack([left.rgb8(), right.rgb8()])
 
 
-def _views(root: Path, scale: int) -> Iterator[tuple[tuple[naming.Scene, bool], int, Path]]:
-    """((scene, is low resolution), eye, file) for each picture that belongs to this scale."""
+class _View(NamedTuple):
+    path: Path
+    eye: int
+    name: str
+    marks: Marks
+
+
+def _views(root: Path) -> Iterator[_View]:
     for path in naming.list_files(root, pictures.SUFFIXES):
         if named := naming.identify(path.relative_to(root)):
             parts, eye = named
-            marks = [match for part in parts if (match := _LOW.fullmatch(part) or _PATCHES.fullmatch(part))]
-            if all(int(mark[1] or scale) == scale for mark in marks):
-                low = path.stem.lower() in ("lr0", "lr1") or any(mark.re is _LOW for mark in marks)
-                yield (
-                    (tuple(part for part in parts if not (_HIGH.fullmatch(part) or _LOW.fullmatch(part))), low),
-                    eye,
-                    path,
-                )
+            # Stored runs know their dataset by these names.
+            name = "/".join(part for part in parts if part.lower() not in ("hr", "gt"))
+            yield _View(path, eye, name, read_marks(parts, path.stem))
 
 
 def find_scenes(root: Path, scale: int, wanted: Callable[[Path], bool] = lambda path: True) -> list[Scene]:
     """Every scene under a folder, by name. Half a scene is an error: a score over fewer scenes would mislead."""
-    if _LOW.fullmatch(root.resolve().name):
-        raise ValueError(f"{root} holds low-resolution pictures only; give the folder above it")
-    pairs, complaints = naming.pair_up(view for view in _views(root, scale) if wanted(view[2]))
+    every = [view for view in _views(root) if wanted(view.path)]
+    views = {view.path: view for view in every if view.marks.scales <= {scale}}
+    if read_marks((root.resolve().name,)).low and all(view.marks.low is not False for view in views.values()):
+        raise ValueError(f"{root} holds low-resolution pictures only, by its name; give the folder above it")
+    pairs, complaints = naming.pair_up(((v.marks.scene, bool(v.marks.low)), v.eye, v.path) for v in views.values())
     complaints += [
         f"{pair[0]} has no high-resolution picture" for (s, low), pair in pairs.items() if (s, False) not in pairs
+    ]
+    # A name such as `left/bmw_x5.png` must not drop out of the set as a picture of another scale.
+    complaints += [
+        f"{view.path} is named as a picture of another scale, but has no high-resolution picture"
+        for view in every
+        if view.path not in views and SCALE_ENDING.search(view.path.stem) and (view.marks.scene, False) not in pairs
     ]
     if complaints:
         raise ValueError(complaints[0] + (f" (and {len(complaints) - 1} more faults)" if len(complaints) > 1 else ""))
     scenes = [
-        Scene("/".join(parts) or root.resolve().name, pair, pairs.get((parts, True)))
-        for (parts, low), pair in sorted(pairs.items())
+        Scene(views[pair[0]].name or root.resolve().name, pair, pairs.get((parts, True)))
+        for (parts, low), pair in sorted(pairs.items(), key=lambda item: views[item[1][0]].name.split("/"))
         if not low
     ]
     if not scenes:
         raise ValueError(f"{root} holds no stereo pairs for x{scale}, such as HR/0001_L.png and HR/0001_R.png")
+    refuse_shrunk_copies((scene.name, scene.high[0]) for scene in scenes)
     return scenes

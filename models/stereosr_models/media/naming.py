@@ -20,9 +20,23 @@ _STEMS = {
     "view1": LEFT,
     "view5": RIGHT,
 }
-_FOLDERS = {"colored_0": LEFT, "colored_1": RIGHT, "image_2": LEFT, "image_3": RIGHT, **_SIDES}
+_CAMERAS = {"cam0": LEFT, "cam1": RIGHT}
+_KITTI = {"colored_0": LEFT, "colored_1": RIGHT, "image_2": LEFT, "image_3": RIGHT, "image_02": LEFT, "image_03": RIGHT}
+_FOLDERS = _KITTI | _CAMERAS | _SIDES
 _SIDE_LAST = re.compile(r"(?:(?P<scene>.*)[_. -])?(?P<side>l|r|left|right)", re.IGNORECASE)
 _SIDE_FIRST = re.compile(r"(?P<side>left|right)[_. -]?(?P<scene>\d.*)", re.IGNORECASE)
+# Less certain, so a folder that names an eye overrules them. None takes a letter of a word for the eye.
+_SIDE_WITHIN = [
+    re.compile(pattern, re.IGNORECASE)
+    for pattern in (
+        r"(?P<before>.*\d|.*[_. -]|)(?P<side>l|r|left|right)(?P<after>[_. -]?x\d|[_. -](?:[hl][rq]|gt)(?:_?x\d)?)",
+        r"(?P<before>.*\d)(?P<side>(?-i:L|R)|left|right)(?P<after>)",
+        r"(?P<before>\d+)(?P<side>l|r)(?P<after>)",
+        r"(?P<before>.*[_. -])(?P<side>left|right)(?P<after>[_. -]?\d.*)",
+        r"(?P<before>.*[_. -]|)(?P<side>l|r)(?P<after>[_. -]\d+)",
+        r"(?P<before>.*[_. -]|)(?P<side>cam[01])(?P<after>[_. -].*|)",
+    )
+]
 
 Scene = tuple[str, ...]
 """A file's folders and stem, without what tells its eye."""
@@ -56,10 +70,13 @@ def identify(path: PurePath) -> tuple[Scene, int] | None:
         return tuple(folders), eye
     if match := _SIDE_LAST.fullmatch(path.stem) or _SIDE_FIRST.fullmatch(path.stem):
         return (*folders, *filter(None, [match["scene"]])), _SIDES[match["side"].lower()]
+    stem = path.stem
+    if match := next(filter(None, (pattern.fullmatch(stem) for pattern in _SIDE_WITHIN)), None):
+        stem = "_".join(filter(None, (match[name].strip("_. -") for name in ("before", "after"))))
     for index in reversed(range(len(folders))):
         if (eye := _FOLDERS.get(folders[index].lower())) is not None:
-            return (*folders[:index], *folders[index + 1 :], path.stem), eye
-    return None
+            return (*folders[:index], *folders[index + 1 :], *filter(None, [stem])), eye
+    return ((*folders, *filter(None, [stem])), _FOLDERS[match["side"].lower()]) if match else None
 
 
 def pair_up(views: Iterable[tuple[Key, int, Path]]) -> tuple[dict[Key, tuple[Path, Path]], list[str]]:

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from stereosr_models.checkpoints import load
+from stereosr_models.data.resolutions import read_marks
 from stereosr_models.data.scenes import Scene, find_scenes
 from stereosr_models.files import PathLike
 from stereosr_models.media.pictures import read_size
@@ -63,11 +64,17 @@ def _take_weights(model: StereoNetwork, donor: StereoNetwork) -> None:
     model.load_state_dict({key: value for key, value in theirs.items() if key not in misfits}, strict=False)
 
 
+def _words(folder: str) -> list[str]:
+    """Those of a name such as `DIV2K_valid_HR`. Any other name counts whole, since `test_track` may be a scene."""
+    marks = read_marks((folder,))
+    return [folder] if marks.low is None else re.split(r"[_. -]", "".join(marks.scene))
+
+
 def split_scenes(dataset: Path, validation: Path | None, scale: int) -> tuple[list[Scene], list[Scene]]:
     """Training and validation scenes. Nothing is trained on that lies in a folder named for validation or testing."""
 
     def lies_in(path: Path, folder: re.Pattern[str]) -> bool:
-        return any(map(folder.fullmatch, path.relative_to(dataset).parent.parts))
+        return any(folder.fullmatch(word) for part in path.relative_to(dataset).parent.parts for word in _words(part))
 
     # A challenge's test scenes come without their truth.
     scenes = find_scenes(dataset, scale, lambda path: not lies_in(path, _TEST))
