@@ -229,6 +229,34 @@ def test_validation_keeps_the_best_and_draws_curves(monkeypatch, tmp_path):
     assert events.Tags()["images"]
 
 
+@pytest.mark.parametrize("recorded", [True, False], ids=["this release", "an earlier one"])
+def test_the_best_refers_to_the_current_validation_scenes(monkeypatch, tmp_path, recorded):
+    def best_on(scenes):
+        facts = read_checkpoint(best).training
+        assert facts["psnr"] == pytest.approx(sm.evaluate(scenes, best).mean["psnr"])
+        others = [*tmp_path.glob("run/best-*"), tmp_path / "run/model.safetensors"]
+        assert all(facts["psnr"] >= sm.evaluate(scenes, path).mean["psnr"] - 1e-6 for path in others)
+        return facts["psnr"]
+
+    best = tmp_path / "run/best.safetensors"
+    for eye in "LR":
+        save(np.full((24, 48, 3), 128, np.uint8), tmp_path / f"easy/c_{eye}.bmp")
+        save(np.random.default_rng(0).integers(256, size=(24, 48, 3), dtype=np.uint8), tmp_path / f"hard/c_{eye}.bmp")
+    with monkeypatch.context() as patch:
+        interrupt_at(patch, 3, lambda _: os.kill(os.getpid(), signal.SIGINT))
+        assert main(command("run", validation="easy", validate_every=2)) == 130
+    easy = read_checkpoint(best).training["psnr"]
+    if not recorded:
+        sm.save(sm.load(best), best, ({"step": 2, "psnr": easy}, {}))
+    former = best.read_bytes()
+    assert train(validation="hard", validate_every=2).read_bytes() == train("unbroken").read_bytes()
+    assert best_on("hard") < easy
+    train(validation="hard")
+    assert [path.read_bytes() for path in tmp_path.glob("run/best-*")] == [former]
+    train(validation="easy")
+    assert best_on("easy") >= easy - 1e-6
+
+
 def test_validation_and_test_scenes_are_not_trained_on(tmp_path):
     def names(*arguments):
         return [[scene.name for scene in scenes] for scenes in preparation.split_scenes(*arguments, 2)]

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 from torch.utils.tensorboard import SummaryWriter
 
-from stereosr_models.checkpoints.reading import read_checkpoint
-from stereosr_models.checkpoints.writing import save
 from stereosr_models.data.scenes import Scene
 from stereosr_models.ensemble import Ensemble
 from stereosr_models.evaluation import enlarge_levels, evaluate_scenes
+from stereosr_models.networks import StereoNetwork
 from stereosr_models.progress import progress_bar
+from stereosr_models.training.best import Best
 from stereosr_models.training.learner import Learner
 from stereosr_models.training.patches import Batch
 from stereosr_models.training.run_folder import RunFolder
@@ -21,15 +21,19 @@ _STEPS_PER_POINT = 50
 
 class Monitor:
     def __init__(self, folder: RunFolder, learner: Learner, validation: Sequence[Scene]) -> None:
-        self.folder, self.learner, self.validation = folder, learner, validation
+        self.learner, self.validation = learner, validation
+        self.best = Best(folder, validation)
+        if validation:
+            self.best.resume(learner.model, learner.step, self._score)
         # Points that a killed run wrote after its last checkpoint are dropped.
         self.curves = SummaryWriter(folder.path / "tensorboard", purge_step=learner.step + 1)
         self.bar = progress_bar(total=learner.recipe.steps, initial=learner.step, unit="step")
         self.losses: list[float] = []
-        self.best: float | None = None
         self.warned = False
-        if folder.best.exists():
-            self.best = read_checkpoint(folder.best).training.get("psnr")
+
+    def _score(self, model: StereoNetwork) -> float:
+        ensemble = Ensemble(model, device=str(self.learner.group.device))
+        return evaluate_scenes(self.validation, ensemble).mean["psnr"] or 0.0
 
     def note(self, loss: float) -> None:
         step = self.learner.step
@@ -39,7 +43,8 @@ class Monitor:
             mean = statistics.fmean(self.losses)
             self.curves.add_scalar("train/loss", mean, step)
             self.curves.add_scalar("train/rate", self.learner.optimiser.param_groups[0]["lr"], step)
-            self.bar.set_postfix({"loss": mean} | ({"best PSNR": self.best} if self.best else {}), refresh=False)
+            best = {"best PSNR": self.best.psnr} if self.best.psnr else {}
+            self.bar.set_postfix({"loss": mean} | best, refresh=False)
             self.losses.clear()
 
     def validate(self, batch: Batch) -> None:
@@ -64,9 +69,7 @@ class Monitor:
             self.curves.add_image(f"bicubic, result and truth/{index}", panels, step, dataformats="HWC")
         psnr = evaluation.mean["psnr"] or 0.0
         self.bar.write(f"step {step}: validation PSNR {psnr:.3f} dB")
-        if self.best is None or psnr > self.best:
-            self.best = psnr
-            save(model, self.folder.best, ({"step": step, "psnr": psnr}, {}))
+        self.best.offer(model, step, psnr)
 
     def close(self) -> None:
         self.bar.close()
