@@ -10,6 +10,7 @@ from stereosr_models.data.copies import refuse_shrunk_copies
 from stereosr_models.data.downscaling import crop_to_multiple, downscale
 from stereosr_models.data.resolutions import SCALE_ENDING, Marks, read_marks
 from stereosr_models.media import naming, pictures
+from stereosr_models.media.listing import list_files
 
 
 class Scene(NamedTuple):
@@ -55,7 +56,10 @@ class _View(NamedTuple):
 
 
 def _views(root: Path) -> Iterator[_View]:
-    for path in naming.list_files(root, pictures.SUFFIXES):
+    files, _, complaints = list_files(root, pictures.SUFFIXES)
+    if complaints:
+        raise ValueError(complaints[0])
+    for path in files:
         if named := naming.identify(path.relative_to(root)):
             parts, eye = named
             # Stored runs know their dataset by these names.

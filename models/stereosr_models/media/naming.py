@@ -1,9 +1,8 @@
 """Finds the two views of a scene by their names, never by their order in a listing."""
 
-import os
 import re
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Hashable, Iterable
 from pathlib import Path, PurePath
 from typing import TypeVar
 
@@ -41,26 +40,6 @@ _SIDE_WITHIN = [
 Scene = tuple[str, ...]
 """A file's folders and stem, without what tells its eye."""
 Key = TypeVar("Key", bound=Hashable)
-
-
-def list_files(folder: Path, suffixes: Collection[str], leave_out: Path | None = None) -> list[Path]:
-    """The files of these kinds under a folder, in order. Hidden files and folders, such as macOS adds, are not."""
-    found, visited = [], set() if leave_out is None else {leave_out.resolve()} - {folder.resolve()}
-
-    def refuse(error: OSError) -> None:
-        raise error
-
-    for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
-        real = Path(os.path.realpath(parent))
-        if real in visited:
-            folders.clear()
-            continue
-        if folders:  # Only such a folder can lead back to itself.
-            visited.add(real)
-        folders[:] = sorted(name for name in folders if not name.startswith(".") and name != "__MACOSX")
-        wanted = (name for name in names if not name.startswith(".") and os.path.splitext(name)[1].lower() in suffixes)
-        found += [Path(parent, name) for name in sorted(wanted)]
-    return found
 
 
 def identify(path: PurePath) -> tuple[Scene, int] | None:
