@@ -5,12 +5,15 @@ import importlib.util
 import io
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
 from PIL import ExifTags, Image, ImageCms
+
+from stereosr_models.media import picture_tags, tiff
+from stereosr_models.media.picture_metadata import Metadata, avif_properties, read_metadata
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp", ".avif", ".gif", ".ppm", ".pgm", ".pnm")
 MAX_PIXELS, MAX_WIDTH = 1 << 24, 8192
@@ -18,7 +21,7 @@ MAX_PIXELS, MAX_WIDTH = 1 << 24, 8192
 
 _TURNS = {2: (0, (1,)), 3: (0, (0, 1)), 4: (0, (0,)), 5: (1, ()), 6: (1, (1,)), 7: (1, (0, 1)), 8: (1, (0,))}
 """By EXIF orientation: the axis that becomes the first, and then the axes to reverse."""
-MP_ENTRIES = 0xB002
+_AV1_HIGH_DEPTH, _AV1_TWELVE_BITS = 0x40, 0x20
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,7 @@ class Picture:
 
     levels: np.ndarray
     icc_profile: bytes | None = None
+    metadata: Metadata = field(default_factory=Metadata)
 
     @property
     def size(self) -> str:
@@ -54,7 +58,7 @@ class Picture:
         if alpha:
             planes.append(levels[..., -1:] if self.has_alpha else np.full_like(levels[..., :1], top))
         # A grey profile cannot describe RGB.
-        return Picture(np.concatenate(planes, 2), self.icc_profile if grey == self.is_grey else None)
+        return Picture(np.concatenate(planes, 2), self.icc_profile if grey == self.is_grey else None, self.metadata)
 
     def rgb8(self) -> np.ndarray:
         return self.converted(grey=False, alpha=False, dtype=np.uint8).levels
@@ -67,12 +71,16 @@ def check_size(width: int, height: int, grid: tuple[int, int] = (1, 1)) -> None:
 
 
 @contextlib.contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
+def _opened(path: Path) -> Iterator[Any]:
+    """Pillow's image, or tifffile's page where Pillow would go wrong."""
     with path.open("rb") as file, warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
         try:
+            with tiff.unusual_page(path) as page:
+                if page is not None:
+                    yield page
+                    return
             with Image.open(file) as image:
-                if _is_deep(image) and not importlib.util.find_spec("imagecodecs"):
-                    raise ValueError("16-bit colour needs the imagecodecs package: pip install imagecodecs")
+                _check_depth(image, path)
                 yield image
         except Image.UnidentifiedImageError as error:
             raise ValueError(f"{path} is not a picture in a known format") from error
@@ -83,68 +91,110 @@ def _opened(path: Path) -> Iterator[Image.Image]:
 def read_picture(path: Path, grid: tuple[int, int] = (1, 1)) -> Picture:
     """The picture as a viewer shows it, turned as its EXIF data says. Its size is checked before it is decoded."""
     with _opened(path) as image:
-        return _decode(image, path, grid)
+        if isinstance(image, Image.Image):
+            picture = _decode(image, path, grid)
+            others = "mp" in image.info or getattr(image, "is_animated", False)
+        else:
+            picture, others = _decode_tiff(image, path, grid), len(image.parent.pages) > 1
+    return _noting(picture, "all frames or pictures after the first") if others else picture
 
 
 def read_eyes(path: Path) -> tuple[Picture, Picture]:
-    """The two views in a multi-picture JPEG, left first."""
+    """The two leftmost views in a multi-picture JPEG, left first."""
     with _opened(path) as image:
-        entries, form, eyes = getattr(image, "mpinfo", {}).get(MP_ENTRIES, ()), (image.size, image.mode), []
-        for frame, entry in enumerate(entries):
-            image.seek(frame)
-            # Phones store previews, depth maps and gain maps in the same way.
-            if (image.size, image.mode) == form and "Thumbnail" not in entry["Attribute"]["MPType"]:
+        picture_tags.jps_packing(image)
+        frames, count, eyes = picture_tags.view_frames(image), getattr(image, "n_frames", 1), []
+        if len(frames) > 1:
+            for frame in frames[:2]:
+                image.seek(frame)
                 eyes.append(_decode(image, path, (1, 1)))
-            if len(eyes) == 2:
-                return eyes[0], eyes[1]
-    extra = "; its other pictures are previews or maps" if entries else ""
+            left, right = eyes
+            if not right.metadata.exif:  # Some programs describe the shot once.
+                right = replace(right, metadata=left.metadata)
+            elif not left.metadata.exif:
+                left = replace(left, metadata=right.metadata)
+            if len(frames) > 2:
+                left = _noting(left, f"{len(frames) - 2} of its {len(frames)} views (the two leftmost were enlarged)")
+            return (_noting(left, "its previews or maps") if count > len(frames) else left), right
+        extra = "; its other pictures are previews or maps" if "mp" in getattr(image, "info", ()) else ""
     raise ValueError(f"{path} holds one view{extra}. Give the right view too, or a layout if it shows both")
+
+
+def _noting(picture: Picture, left_out: str) -> Picture:
+    return replace(picture, metadata=picture.metadata._replace(left_out=(left_out, *picture.metadata.left_out)))
 
 
 def _decode(image: Image.Image, path: Path, grid: tuple[int, int]) -> Picture:
     # Reading a PNG's EXIF data may decode it, and TIFF gives its size already turned.
     check_size(min(image.size), max(image.size), grid)
     profile = image.info.get("icc_profile") or None
-    if image.format == "PPM" and image.mode == "RGB" and _bits(image) > 8:
-        raise ValueError("a 16-bit PPM would lose half its bits; save it as a PNG or TIFF")
-    picture = Picture(_deep_levels(image, path), profile) if _is_deep(image) else _from_pillow(image, profile)
-    # Asked after decoding, in which Pillow turns a TIFF itself. `exif_transpose` would fail on any mistyped tag.
-    first, reversed_axes = _turn(image)
+    if image.format == "PNG" and image.mode == "L":  # Pillow scales 2- and 4-bit grey, but not its transparent level.
+        header = dict(picture_tags.png_chunks(path, (b"IHDR", b"tRNS")))
+        if b"tRNS" in header:
+            top = (1 << header[b"IHDR"][8]) - 1
+            image.info["transparency"] = (header[b"tRNS"][1] & top) * 255 // top
+    deep = _is_deep_png(image)
+    metadata = read_metadata(path, image.getexif(), image.info)
+    picture = Picture(_deep_png_levels(path), profile) if deep else _from_pillow(image, profile)
+    # Asked again after decoding, in which Pillow turns a TIFF itself.
+    return _upright(replace(picture, metadata=metadata), image.getexif(), grid)
+
+
+def _deep_png_levels(path: Path) -> np.ndarray:
+    import imagecodecs
+
+    return imagecodecs.png_decode(path.read_bytes())
+
+
+def _decode_tiff(page: Any, path: Path, grid: tuple[int, int]) -> Picture:
+    check_size(min(page.imagewidth, page.imagelength), max(page.imagewidth, page.imagelength), grid)
+    exif, profile = Image.Exif(), page.iccprofile
+    with path.open("rb") as file:
+        exif.bigtiff, exif.endian = page.parent.is_bigtiff, page.parent.byteorder
+        exif.load_from_fp(file, page.offset)
+        metadata = read_metadata(path, exif, {"icc_profile": profile})
+        return _upright(Picture(tiff.levels(page), profile, metadata), exif, grid)
+
+
+def _upright(picture: Picture, exif: Image.Exif, grid: tuple[int, int]) -> Picture:
+    # `exif_transpose` would fail on any mistyped tag.
+    first, reversed_axes = _turn(exif.get(ExifTags.Base.Orientation))
     levels = np.flip(picture.levels.swapaxes(0, first), reversed_axes)
     check_size(levels.shape[1], levels.shape[0], grid)
     return picture.with_levels(np.ascontiguousarray(levels))
 
 
-def _turn(image: Image.Image) -> tuple[int, tuple[int, ...]]:
-    return _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1), (0, ()))
+def _turn(orientation: Any) -> tuple[int, tuple[int, ...]]:
+    return _TURNS.get(orientation, (0, ()))
 
 
 def read_size(path: Path) -> tuple[int, int]:
     """(height, width) as a viewer shows it, from the header alone."""
     with _opened(path) as image:
-        return image.size if "exif" in image.info and _turn(image)[0] else image.size[::-1]
+        if isinstance(image, Image.Image):
+            size, orientation = image.size, "exif" in image.info and image.getexif().get(ExifTags.Base.Orientation)
+        else:
+            size, orientation = (image.imagewidth, image.imagelength), image.tags.valueof("Orientation")
+        return size if _turn(orientation)[0] else size[::-1]
 
 
-def _bits(image: Image.Image) -> int:
-    if image.format == "TIFF":
-        return int(np.max(image.getexif().get(ExifTags.Base.BitsPerSample, 8)))
-    arguments = cast(Any, image).tile[0].args
-    if image.format == "PPM":
-        return arguments[-1].bit_length() if isinstance(arguments[-1], int) else 8
-    return 16 if ";16" in str(arguments) else 8
-
-
-def _is_deep(image: Image.Image) -> bool:
+def _is_deep_png(image: Image.Image) -> bool:
     """Whether it is 16-bit colour, of which Pillow would keep only the upper 8 bits."""
-    return image.mode in ("RGB", "RGBA") and image.format in ("PNG", "TIFF") and _bits(image) > 8
+    return image.format == "PNG" and image.mode in ("RGB", "RGBA") and ";16" in str(cast(Any, image).tile[0].args)
 
 
-def _deep_levels(image: Image.Image, path: Path) -> np.ndarray:
-    import imagecodecs
-
-    levels = (imagecodecs.png_decode if image.format == "PNG" else imagecodecs.tiff_decode)(path.read_bytes())
-    planar = image.format == "TIFF" and image.getexif().get(ExifTags.Base.PlanarConfiguration) == 2
-    return np.moveaxis(levels, 0, 2) if planar else levels
+def _check_depth(image: Image.Image, path: Path) -> None:
+    if _is_deep_png(image) and not importlib.util.find_spec("imagecodecs"):
+        raise ValueError("16-bit colour needs the imagecodecs package: pip install imagecodecs")
+    if image.format == "PPM" and image.mode == "RGB":
+        top = cast(Any, image).tile[0].args[-1]
+        if isinstance(top, int) and top > 255:
+            raise ValueError("a 16-bit PPM would lose half its bits; save it as a PNG or TIFF")
+    if image.format == "AVIF":
+        for settings in avif_properties(path).split(b"av1C")[1:]:
+            if settings[2] & _AV1_HIGH_DEPTH:
+                bits = 12 if settings[2] & _AV1_TWELVE_BITS else 10
+                raise ValueError(f"a {bits}-bit AVIF would be cut to 8 bits; save it as a 16-bit PNG")
 
 
 def _from_pillow(image: Image.Image, profile: bytes | None) -> Picture:
