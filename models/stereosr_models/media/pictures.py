@@ -151,9 +151,13 @@ def _decode_tiff(page: Any, path: Path, grid: tuple[int, int]) -> Picture:
     exif, profile = Image.Exif(), page.iccprofile
     with path.open("rb") as file:
         exif.bigtiff, exif.endian = page.parent.is_bigtiff, page.parent.byteorder
-        exif.load_from_fp(file, page.offset)
+        if unread := exif.bigtiff and exif.endian == ">":  # Pillow cannot parse these directories.
+            exif[ExifTags.Base.Orientation] = page.tags.valueof("Orientation", 1)
+        else:
+            exif.load_from_fp(file, page.offset)
         metadata = read_metadata(path, exif, {"icc_profile": profile})
-        return _upright(Picture(tiff.levels(page), profile, metadata), exif, grid)
+        picture = _upright(Picture(tiff.levels(page), profile, metadata), exif, grid)
+    return _noting(picture, "any Exif data of a big-endian BigTIFF") if unread else picture
 
 
 def _upright(picture: Picture, exif: Image.Exif, grid: tuple[int, int]) -> Picture:
