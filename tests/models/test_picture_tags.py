@@ -151,7 +151,9 @@ def camera_exif():
 @pytest.mark.parametrize("suffix", ["jpg", "png", "tif", "webp"])
 @pytest.mark.parametrize("form", ["files", "side-by-side", "mpo", "jps"])
 def test_camera_data_is_carried(suffix, form):
-    source = save(LEFT, Path(f"a.{suffix}"), exif=camera_exif().tobytes())
+    # From `exif`, Pillow would give a TIFF a stale offset to its Interop directory.
+    options = {"tiffinfo": dict(camera_exif())} if suffix == "tif" else {"exif": camera_exif().tobytes()}
+    source = save(LEFT, Path(f"a.{suffix}"), **options)
     result, remarks = upscale(source, source, form=form)
     assert not remarks
     with Image.open(result) as image:
@@ -159,9 +161,7 @@ def test_camera_data_is_carried(suffix, form):
             image.seek(frame)
             exif = image.getexif()
             camera = exif.get_ifd(IFD.Exif)
-            assert exif[Base.Model] == "W3"
-            if suffix != "tif":  # Pillow saves a TIFF's text as ASCII.
-                assert exif[Base.Artist].encode("latin-1").decode() == "Zoë"
+            assert (exif[Base.Model], exif[Base.Artist].encode("latin-1").decode()) == ("W3", "Zoë")
             assert Base.Orientation not in exif
             assert (camera[Base.ExifImageWidth], camera[Base.ExifImageHeight]) == image.size
             assert image.height == 64
