@@ -88,6 +88,11 @@ def test_a_layout_overrides_a_suffix():
     assert eyes("anaglyph") == [DARK, BRIGHT]
 
 
+def test_in_a_folder_a_tag_counts_for_more_than_a_name():
+    save_mpo("in/turn_left.jpg", LEFT, RIGHT)
+    assert [outcome.outputs for outcome in upscale("in")] == [(Path("out/turn_left.mpo"),)]
+
+
 def test_a_preview_is_not_an_eye():
     with pytest.raises(ValueError, match="previews or maps"):
         upscale(save_mpo("phone.jpg", LEFT, LEFT[:8, :16]))

@@ -4,10 +4,9 @@ import io
 import struct
 import zlib
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
-from PIL import Image, JpegImagePlugin, PngImagePlugin
+from PIL import Image, PngImagePlugin
 
 from stereosr_models.media import picture_tags
 from stereosr_models.media.picture_metadata import Chunks
@@ -84,14 +83,3 @@ def _jpeg(picture: Picture, comment: str) -> tuple[bytes, bytes]:
 
 def _segment(marker: int, data: bytes) -> bytes:
     return struct.pack(">HH", marker, len(data) + 2) + data
-
-
-def read_comment(path: Path) -> str | None:
-    """What was noted in a file. Nothing is decoded, so any size will do."""
-    with path.open("rb") as file:
-        reader = PngImagePlugin.PngImageFile if file.peek(4).startswith(b"\x89PNG") else JpegImagePlugin.JpegImageFile
-        try:
-            comment = reader(file).info.get("comment")
-        except (OSError, SyntaxError):
-            return None
-    return comment.decode(errors="replace") if isinstance(comment, bytes) else comment

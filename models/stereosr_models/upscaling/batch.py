@@ -63,7 +63,7 @@ class Batch:
         return Stamp(stamps.short_hash(digests), stamps.short_hash(settings))
 
     def _make(self, job: Job, stamp: Stamp, found: dict[Path, Stamp | None]) -> list[str]:
-        bicubic, final = Stamp(stamp.source), stamp
+        bicubic, final, scale = Stamp(stamp.source), stamp, self.upscaler.ensemble.scale
 
         def check_fallback(name: str, equals: Collection[Stamp], advice: str) -> None:
             for target, earlier in found.items():
@@ -81,10 +81,10 @@ class Batch:
         if self.is_fallback:
             check_fallback("the bundled weights", [stamp, bicubic], "give --weights bundled if you mean them")
         if job.is_video:
-            remarks = video_job.run(job, stamp.comment, enlarge, self.upscaler.ensemble.scale)
+            remarks = video_job.run(job, stamp.comment, enlarge, scale)
         else:
             with counting("strip") as on_strip:
-                remarks = picture_job.run(job, stamp.comment, lambda given: enlarge(given, on_strip))
+                remarks = picture_job.run(job, stamp.comment, lambda given: enlarge(given, on_strip), scale)
         for target in job.targets:
             stamps.seal_file(target, stamp, final)
         return remarks

@@ -71,7 +71,7 @@ class Planner(NamedTuple):
         for path in paths:
             if path.suffix.lower() in (".jpg", ".jpeg") and path.with_suffix("") in shots:
                 continue
-            relative, whole = path.relative_to(root), self.layout or path.suffix.lower() in _PACKING_OF_SUFFIX
+            relative, whole = path.relative_to(root), self.layout or _known_packing(path)
             if not whole and (named := naming.identify(relative)):
                 views.append(((named[0], _is_video(path)), named[1], path))
             else:
@@ -108,7 +108,7 @@ class Planner(NamedTuple):
         target_form = self.form or _usual_form(first, source_form)
         if _is_video(first) != _is_video(last):
             return f"give two pictures or two videos, not {first} and {last}"
-        if _is_video(first) and source_form == SEPARATE and not _stated_packing(first):
+        if _is_video(first) and source_form == SEPARATE and not _known_packing(first):
             return f"{first} is one video: give the right view too, or a layout if it shows both"
         if _is_video(first) and FORMS[target_form].suffix != ".png":
             return f"{first} is a video, which cannot be written as {target_form}"
@@ -124,14 +124,15 @@ class Planner(NamedTuple):
 
     def _packing(self, path: Path) -> Packing:
         """A given layout overrides the file's tag, and that its suffix. The tag still tells which eye comes first."""
-        stated = _stated_packing(path) or _PACKING_OF_SUFFIX.get(path.suffix.lower())
+        stated = _known_packing(path)
         if stated is None:  # A single picture can then only be a pair if it is an MPO, whatever its suffix.
             return Packing(self.layout or SEPARATE)
         return stated._replace(layout=self.layout) if self.layout and stated.layout != SEPARATE else stated
 
 
-def _stated_packing(path: Path) -> Packing | None:
-    return (video_tags if _is_video(path) else picture_tags).stated_packing(path)
+def _known_packing(path: Path) -> Packing | None:
+    tags = video_tags if _is_video(path) else picture_tags
+    return tags.stated_packing(path) or _PACKING_OF_SUFFIX.get(path.suffix.lower())
 
 
 def _usual_form(path: Path, source_form: str) -> str:

@@ -18,12 +18,9 @@ _OPAQUE_FORMS = (*_JPEG_FORMS, "anaglyph")
 
 
 def run(
-    job: Job, stamp: str, enlarge: Callable[[list[Picture]], tuple[list[Picture], list[str]]], scale: int = 1
+    job: Job, stamp: str, enlarge: Callable[[list[Picture]], tuple[list[Picture], list[str]]], scale: int
 ) -> list[str]:
-    """Writes the targets with `stamp` as their comment, and gives remarks for the user.
-
-    With `scale`, a result too large for its format is refused before the work.
-    """
+    """Writes the targets with `stamp` as their comment, and gives remarks for the user."""
     given = _read(job)
     try:
         _check_size(job, given[0], scale)
