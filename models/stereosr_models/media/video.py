@@ -43,6 +43,12 @@ def exact() -> Any:
     return flags.BICUBIC | flags.ACCURATE_RND | flags.FULL_CHR_H_INT
 
 
+def add_source(graph: Any, frame: Any) -> Any:
+    """PyAV's own source filter drops the colour tags."""
+    size, colour = f"{frame.width}x{frame.height}", f"colorspace={int(frame.colorspace)}:range={int(frame.color_range)}"
+    return graph.add("buffer", f"video_size={size}:pix_fmt={frame.format.name}:time_base=1/25:{colour}")
+
+
 def output_suffix(source: Path) -> str:
     """Older containers cannot hold H.264 with free timing, and PyAV's VP9 encoder has only 8 bits."""
     suffix = source.suffix.lower()

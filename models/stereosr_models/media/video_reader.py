@@ -16,13 +16,8 @@ from stereosr_models.media.video_clock import BROADCAST, Clock
 def _deinterlaced(frames: Iterator[Any]) -> Iterator[Any]:
     av, first = video.pyav(), next(frames)
     graph = av.filter.Graph()
-    source = graph.add(
-        "buffer",
-        f"video_size={first.width}x{first.height}:pix_fmt={first.format.name}:time_base=1/25"
-        f":colorspace={int(first.colorspace)}:range={int(first.color_range)}",
-    )
-    graph.link_nodes(source, graph.add("bwdif", "mode=send_frame:deint=interlaced"), graph.add("buffersink"))
-    graph.configure()
+    bwdif = graph.add("bwdif", "mode=send_frame:deint=interlaced")
+    graph.link_nodes(video.add_source(graph, first), bwdif, graph.add("buffersink")).configure()
     for frame in itertools.chain([first], frames, [None]):
         graph.push(frame)
         while True:

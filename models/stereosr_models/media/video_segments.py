@@ -1,6 +1,9 @@
 """Encodes frames into closed pieces in a hidden folder, so that a stopped run loses little."""
 
+import contextlib
 import shutil
+import signal
+import threading
 import time
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
@@ -18,6 +21,22 @@ MAX_SIDE = 16_384
 SEGMENT_SECONDS = 300
 """The work that a kill may lose. Each segment costs a key frame."""
 _LIMITED_RANGE = 1
+
+
+@contextlib.contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Holds Ctrl-C back, since half a frame would spoil its segment."""
+    if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGINT) is None:
+        yield
+        return
+    held: list[int] = []
+    previous = signal.signal(signal.SIGINT, lambda number, _: held.append(number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    if held:
+        signal.raise_signal(signal.SIGINT)
 
 
 class Encoding(NamedTuple):
@@ -78,25 +97,28 @@ class Segments:
         shutil.rmtree(self.folder)
 
     def add(self, frames: Iterator[list[Picture]], encoding: Encoding) -> None:
-        """Takes all the frames. If their source is interrupted or fails, those so far are kept."""
+        """Takes all the frames. After Ctrl-C, those so far are kept."""
+        closed = self.folder / "closed"
         while (pictures := next(frames, None)) is not None:
-            deadline, count, closed = time.monotonic() + SEGMENT_SECONDS, 0, self.folder / "closed"
-            stop: BaseException | None = None
+            deadline, count, interruption = time.monotonic() + SEGMENT_SECONDS, 0, None
             with atomic_path(closed) as partial, video.pyav().open(f"file:{partial}", "w", "mp4") as container:
                 streams = [encoding.add_stream(container, *both) for both in zip(self.targets, pictures, strict=True)]
-                while pictures is not None:
-                    for stream, picture in zip(streams, pictures, strict=True):
-                        container.mux(encoding.encode(stream, picture, count))
-                    count += 1
-                    try:
+                try:
+                    while pictures is not None:
+                        with _uninterrupted():
+                            for stream, picture in zip(streams, pictures, strict=True):
+                                container.mux(encoding.encode(stream, picture, count))
+                            count += 1
                         pictures = next(frames, None) if time.monotonic() < deadline else None
-                    except BaseException as error:
-                        pictures, stop = None, error
+                except KeyboardInterrupt as error:
+                    if not count:
+                        raise
+                    interruption = error
                 for stream in streams:
                     container.mux(stream.encode(None))
             closed.replace(self.folder / f"{self.frames_done + count:09}.mp4")
-            if stop:
-                raise stop
+            if interruption:
+                raise interruption
 
     def packets(self, track: int, rate: Fraction) -> Iterator[tuple[int, Any]]:
         """One target's packets in decoding order, each with the number of its frame."""

@@ -28,7 +28,13 @@ BT709, UNTAGGED, BT2020 = 1, 2, 9
 
 
 def _side_data(frame: Any) -> dict[str, bytes]:
-    return {kind.name: bytes(data) for kind, data in frame.side_data.items()}
+    # PyAV lists none of it if there is a kind newer than itself, such as MV-HEVC's view number.
+    av = video.pyav()
+    graph, first_unknown = av.filter.Graph(), len(av.sidedata.sidedata.Type)
+    filters = [graph.add("sidedata", f"mode=delete:type={kind}") for kind in range(first_unknown, first_unknown + 16)]
+    graph.link_nodes(video.add_source(graph, frame), *filters, graph.add("buffersink")).configure()
+    graph.push(frame)
+    return {kind.name: bytes(data) for kind, data in graph.pull().side_data.items()}
 
 
 def _stereo(side_data: dict[str, bytes]) -> tuple[int, ...]:
@@ -157,7 +163,7 @@ def read_tags(path: Path) -> Tags:
         track, *others = video.films(container)
         ask_for_all_views(track)
         frames = _first_frames(container, track)
-        frame, data, next_data = frames[0], _side_data(frames[0]), _side_data(frames[-1])
+        frame, data = frames[0], _side_data(frames[0])
         kind, flags, view, primary_eye = _stereo(data)
         # 3D cameras write an AVI with a track for each eye.
         twins = [t.index for t in others if (t.width, t.height) == (track.width, track.height)]
@@ -166,7 +172,7 @@ def read_tags(path: Path) -> Tags:
         tags = Tags(
             packing=Packing(_LAYOUTS[kind], bool(flags & 1)) if kind in _LAYOUTS else None,
             tracks=tracks,
-            layered=data.get("VIEW_ID") != next_data.get("VIEW_ID"),
+            layered=track.name == "hevc" and frame.pts is not None and [frame.pts] == [f.pts for f in frames[1:]],
             unread=_UNREAD.get(kind),
             stated_aspect=track.sample_aspect_ratio or Fraction(1),
             coded_aspect=track.codec_context.sample_aspect_ratio or Fraction(1),
