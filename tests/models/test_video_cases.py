@@ -41,7 +41,9 @@ def levels(frame):
 
 
 def assert_shows(frame, original):
-    enlarged = torch.nn.functional.interpolate(torch.tensor(original).permute(2, 0, 1)[None], None, 2, "bilinear")
+    enlarged = torch.nn.functional.interpolate(
+        torch.tensor(original.copy()).permute(2, 0, 1)[None], None, 2, "bilinear"
+    )
     assert np.abs(levels(frame) - enlarged[0].permute(1, 2, 0).numpy()).mean() < 4
 
 

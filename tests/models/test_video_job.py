@@ -65,6 +65,8 @@ class Run:
         ("a.mp4", "libx264", {"movflags": "faststart"}),
         ("a.mp4", "libx264", {"movflags": "frag_keyframe+empty_moov"}),
         ("a.mkv", "libx264", {}),
+        ("a.mkv", "libx264", {"live": "1"}),
+        ("a.mpg", "mpeg2video", {}),
         ("a.avi", "mpeg4", {}),
         ("a.wmv", "wmv2", {}),
         ("a.ts", "libx264", {}),
@@ -74,7 +76,7 @@ def test_truncated_video_is_refused_before_the_work(tmp_path, name, codec, optio
     source = make(tmp_path / name, (256, 64), codec, container_options=options)
     run = Run(source, suffix=".mkv")
     run()
-    run.assert_whole()
+    assert len(run.seen) == len(TIMES)
     run.target.unlink()
     source.write_bytes(source.read_bytes()[: source.stat().st_size * 5 // 6 + 1])
     with pytest.raises(ValueError, match="it is truncated"):

@@ -90,7 +90,7 @@ def _elements(data: Data, start: int, end: int) -> Iterator[Part]:
         width = 9 - data[at].bit_length()
         unknown = (1 << 7 * width) - 1
         size = int.from_bytes(data[at : at + width]) & unknown
-        stop = end if size == unknown else at + width + size
+        stop = at + width + (0 if size == unknown else size)  # Live recordings leave sizes open: step inside.
         yield data[start:at], start, at + width, stop
         start = stop
 
@@ -124,7 +124,11 @@ def stated_size(path: Path, demuxer: str) -> int:
             ends = (end for kind, _, _, end in _boxes(data, 0, len(data)) if kind in (b"moov", b"moof", b"mdat"))
             return max(ends, default=0)
         if demuxer.startswith("matroska"):
-            return next((end for kind, _, _, end in _elements(data, 0, len(data)) if kind == _SEGMENT), 0)
+            end = 0
+            for kind, _, content, end in _elements(data, 0, len(data)):
+                if kind == _SEGMENT and end > content:
+                    break
+            return end
         if demuxer == "avi":
             end = 0
             while data[end : end + 4] == b"RIFF" and (size := data[end + 4 : end + 8]) != b"\xff" * 4:
@@ -132,6 +136,12 @@ def stated_size(path: Path, demuxer: str) -> int:
             return end
         if demuxer == "asf" and (at := data.find(_ASF_PROPERTIES, 0, 1 << 20)) >= 0:
             return int.from_bytes(data[at + 40 : at + 48], "little")
+        if demuxer == "mpeg" and (end := data.rfind(b"\0\0\1\xba")) >= 0:
+            # The last pack's header, of MPEG-2 or MPEG-1, and then its packets.
+            end += 14 + (data[end + 13] & 7) if end + 14 <= len(data) and data[end + 4] >> 6 else 12
+            while data[end : end + 3] == b"\0\0\1" and data[end + 3 : end + 4] > b"\xba":
+                end += 6 + int.from_bytes(data[end + 4 : end + 6])
+            return end
         if demuxer == "mpegts":
             for first, step in ((0, 188), (4, 192)):
                 if set(data[first : 20 * step : step]) == {0x47}:

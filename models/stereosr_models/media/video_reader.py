@@ -46,14 +46,15 @@ class Reader:
         self.times: list[int] = []
         """Of each frame, and then of the last one's end."""
         self._survey(avi_start)
-        check_size(*self.size, grid)
+        check_size(self.size[0], self.size[1], grid)
 
     def __len__(self) -> int:
         return len(self.times) - 1
 
     def _survey(self, avi_start: int) -> None:
         step, delay = max(1, round(1 / self.rate / self.time_base)), None
-        kinds, damaged, self.interlaced = {}, 0, False
+        kinds: dict[str, None] = {}
+        damaged, self.interlaced = 0, False
         for frame in self._frames():
             time = frame.pts
             if self.demuxer == "avi":  # It has only decoding times, which run late by the frames held for reordering.
