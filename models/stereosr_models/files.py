@@ -8,6 +8,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+import filelock
+
 PathLike = str | os.PathLike[str]
 
 
@@ -32,6 +34,17 @@ def remove_partials(folder: Path, idle_seconds: float = 0) -> None:
         with contextlib.suppress(FileNotFoundError):
             if not idle_seconds or time.time() - partial.stat().st_mtime > idle_seconds:
                 partial.unlink()
+
+
+@contextlib.contextmanager
+def exclusive(folder: Path) -> Iterator[None]:
+    """Keeps other runs out of a folder. A kill frees it."""
+    try:
+        held = filelock.FileLock(folder / ".lock", blocking=False).acquire()
+    except filelock.Timeout as error:
+        raise ValueError(f"another run is using {folder}") from error
+    with held:
+        yield
 
 
 def check_writable(folder: Path) -> None:

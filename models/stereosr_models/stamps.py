@@ -20,7 +20,10 @@ def short_hash(value: object) -> str:
 class Stamp(NamedTuple):
     source: str
     settings: str = _BLANK
-    """Blank for a result that the settings did not give, so that it never counts as made already."""
+
+    @classmethod
+    def of_comment(cls, comment: str) -> "Stamp":
+        return cls(*comment.split()[1:3])
 
     @property
     def comment(self) -> str:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 
 import stereosr_models as sm
@@ -91,6 +92,12 @@ def test_a_layout_overrides_a_suffix():
 def test_in_a_folder_a_tag_counts_for_more_than_a_name():
     save_mpo("in/turn_left.jpg", LEFT, RIGHT)
     assert [outcome.outputs for outcome in upscale("in")] == [(Path("out/turn_left.mpo"),)]
+
+
+def test_a_deep_tiff_alone_is_one_view():
+    tifffile.imwrite("a.tif", np.zeros((4, 4, 2), np.uint16), photometric="minisblack", extrasamples=["unassalpha"])
+    with pytest.raises(ValueError, match=r"a\.tif holds one view"):
+        upscale("a.tif")
 
 
 def test_a_preview_is_not_an_eye():

@@ -1,5 +1,6 @@
 """Which files the commands replace, and what one bad file does to a batch."""
 
+import itertools
 import json
 import os
 import subprocess
@@ -15,6 +16,8 @@ import stereosr_models as sm
 from stereosr_models import stamps
 from stereosr_models.checkpoints import published
 from stereosr_models.cli import main
+from stereosr_models.upscaling import repair
+from stereosr_models.upscaling.upscaler import Upscaler
 from tests.support.scenes import bilinear_network, pixels, save, stereo_texture
 
 FORMS = {"files": "left.png", "mpo": "left.mpo", "jps": "left.jps"}
@@ -102,6 +105,61 @@ def test_bicubic_is_never_already_done_and_replaces_nothing():
     assert contents() == before
 
 
+def clip(path, level=100):
+    av = pytest.importorskip("av")
+    Path(path).parent.mkdir(exist_ok=True)
+    with av.open(path, "w") as container:
+        stream = container.add_stream("libvpx-vp9" if path.endswith("webm") else "libx264", 25, width=64, height=16)
+        for _ in range(4):
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(np.full((16, 64, 3), level, np.uint8), "rgb24")))
+        container.mux(stream.encode())
+    return path
+
+
+def stop_after_two_frames(monkeypatch, path):
+    calls, enlarge = itertools.count(), Upscaler.__call__
+
+    def stopping(*arguments):
+        if next(calls) == 2:
+            raise KeyboardInterrupt
+        return enlarge(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Upscaler, "__call__", stopping)
+        with pytest.raises(KeyboardInterrupt):
+            upscale(path, layout="side-by-side")
+
+
+@pytest.mark.parametrize("suffix", ["mp4", "mov", "mkv", "webm"])
+def test_a_sealed_video_still_plays_and_is_known(suffix):
+    paris, rome = clip(f"paris/a.{suffix}"), clip(f"rome/a.{suffix}", 200)
+    assert [upscale(paris, layout="side-by-side")[0].already_done for _ in range(2)] == [False, True]
+    with pytest.raises(sm.UpscaleError, match="result of another input"):
+        upscale(rome, layout="side-by-side")
+    with pytest.importorskip("av").open(f"out/a.{suffix}", options={"err_detect": "crccheck+explode"}) as container:
+        assert [frame.width for frame in container.decode(video=0)] == [128] * 4
+
+
+@pytest.mark.filterwarnings("ignore:using the small bundled weights")
+def test_unfinished_frames_are_kept_from_a_fallback_and_from_another_input(monkeypatch):
+    paris, rome = clip("paris/a.mp4"), clip("rome/a.mp4", 200)
+    stop_after_two_frames(monkeypatch, paris)
+    with pytest.raises(sm.UpscaleError, match="unfinished is kept, since a fallback"):
+        upscale(paris, layout="side-by-side", weights=None)
+    with pytest.raises(sm.UpscaleError, match=r"unfinished work on another input.*--overwrite"):
+        upscale(rome, layout="side-by-side")
+    assert "resumed after frame 2 of 4" in upscale(paris, layout="side-by-side")[0].remarks[0]
+    assert list(contents()) == ["a.mp4"]
+
+
+def test_bicubic_frames_from_before_a_stop_still_count(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(repair, "is_sound", lambda *_: False)
+        stop_after_two_frames(monkeypatch, path := clip("in/a.mp4"))
+    assert "bicubic took its place" in upscale(path, layout="side-by-side")[0].remarks[1]
+    assert [upscale(path, layout="side-by-side")[0].already_done for _ in range(2)] == [False, True]
+
+
 def test_what_a_killed_run_left_is_removed_but_not_a_live_runs_file():
     Path("out").mkdir()
     old, live = (Path("out", f".{digit * 32}.part") for digit in "ab")
@@ -111,7 +169,7 @@ def test_what_a_killed_run_left_is_removed_but_not_a_live_runs_file():
     assert (old.exists(), live.exists()) == (False, True)
 
 
-def test_odd_entries_do_not_stop_a_batch(checkpoint, monkeypatch, capfdbinary):
+def test_odd_entries_do_not_stop_a_batch(monkeypatch, capfdbinary):
     for folder in ("good", "locked", os.fsdecode(b"caf\xe9")):
         scene(Path("in", folder))
     Path("in/loop_L.png").symlink_to("loop_L.png")

@@ -103,6 +103,19 @@ def test_interrupted_clip_resumes(tmp_path, name, codec):
     run.assert_whole()
 
 
+def test_a_second_run_on_one_result_is_refused(tmp_path):
+    run = Run(make(tmp_path / "a.mp4"))
+    with video_segments.Segments([run.target]).claim(STAMP), pytest.raises(ValueError, match="another run is using"):
+        run()
+
+
+def test_an_untagged_or_unreadable_video_is_refused_with_its_cause(tmp_path):
+    (tmp_path / "b.mp4").write_bytes(b"not a film")
+    for source, cause in [(make(tmp_path / "a.mp4"), "it is one video"), (tmp_path / "b.mp4", "Invalid data")]:
+        with pytest.raises(ValueError, match=cause):
+            Run(source, source_form=SEPARATE)()
+
+
 def test_ctrl_c_while_encoding_keeps_the_frame(tmp_path, monkeypatch):
     def encode(self, stream, picture, number, original=video_segments.Encoding.encode):
         if number == 8:

@@ -103,7 +103,8 @@ def read_eyes(path: Path) -> tuple[Picture, Picture]:
     """The two leftmost views in a multi-picture JPEG, left first."""
     with _opened(path) as image:
         picture_tags.jps_packing(image)
-        frames, count, eyes = picture_tags.view_frames(image), getattr(image, "n_frames", 1), []
+        frames = picture_tags.view_frames(image) if isinstance(image, Image.Image) else []
+        count, eyes = getattr(image, "n_frames", 1), []
         if len(frames) > 1:
             for frame in frames[:2]:
                 image.seek(frame)

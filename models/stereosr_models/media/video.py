@@ -56,11 +56,3 @@ def output_suffix(source: Path) -> str:
         with contextlib.suppress(ValueError), contextlib.suppress(pyav().FFmpegError), open_video(source) as container:
             return ".mkv" if is_deep(films(container)[0].format) else suffix
     return suffix if suffix in MUXERS else ".mkv"
-
-
-def read_comment(path: Path) -> str | None:
-    try:
-        with open_video(path) as container:
-            return {key.lower(): value for key, value in container.metadata.items()}.get("comment")
-    except pyav().FFmpegError:
-        return None

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from stereosr_models.files import atomic_path, remove_partials
+from stereosr_models.files import atomic_path, exclusive, remove_partials
 from stereosr_models.media import video, video_tags
 from stereosr_models.media.pictures import Picture
 
@@ -75,15 +75,40 @@ class Encoding(NamedTuple):
 class Segments:
     """Each is an MP4 with a track for each target, and is named after the number of frames done at its end."""
 
-    def __init__(self, targets: Sequence[Path], stamp: str) -> None:
+    def __init__(self, targets: Sequence[Path]) -> None:
         self.targets, self.folder = targets, targets[0].with_name(f".{targets[0].name}.unfinished")
-        label = self.folder / "stamp"
-        if self.folder.exists() and not (label.is_file() and label.read_bytes() == stamp.encode()):
+        self._label, self._note = self.folder / "stamp", self.folder / "note"
+
+    @contextlib.contextmanager
+    def claim(self, stamp: str) -> Iterator[None]:
+        """Keeps other runs out and discards work of another stamp. Only unfinished work outlasts the block."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with exclusive(self.folder):
+            if self.stamp != stamp:
+                for path in (*self.paths, self._note):
+                    path.unlink(missing_ok=True)
+                self._label.write_text(stamp)
+            remove_partials(self.folder)
+            try:
+                yield
+            except BaseException:
+                if not self.frames_done:
+                    self.remove()
+                raise
             self.remove()
-        if not self.folder.exists():
-            self.folder.mkdir(parents=True)
-            label.write_bytes(stamp.encode())
-        remove_partials(self.folder)
+
+    @property
+    def stamp(self) -> str | None:
+        """That of the frames done so far, if there are any."""
+        return self._label.read_text() if self.frames_done and self._label.exists() else None
+
+    @property
+    def notes(self) -> list[str]:
+        return [self._note.read_text()] if self._note.exists() else []
+
+    def note(self, remark: str) -> None:
+        """Keeps a remark for the run that finishes the clip."""
+        self._note.write_text(remark)
 
     @property
     def paths(self) -> list[Path]:

@@ -6,11 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import filelock
-
 from stereosr_models.checkpoints.own_format import Contents
 from stereosr_models.checkpoints.reading import read_checkpoint
-from stereosr_models.files import remove_partials
+from stereosr_models.files import exclusive, remove_partials
 
 
 class RunFolder:
@@ -25,17 +23,10 @@ class RunFolder:
     def claim(self) -> Iterator[Contents | None]:
         """Keeps other runs out, and gives the checkpoint to resume from, if there is one."""
         self.path.mkdir(parents=True, exist_ok=True)
-        lock = filelock.FileLock(self.path / ".lock", blocking=False)
-        try:
-            lock.acquire()
-        except filelock.Timeout as error:
-            raise ValueError(f"another run is using {self.path}") from error
-        try:
+        with exclusive(self.path):
             contents = self._resumable()
             remove_partials(self.path)
             yield contents
-        finally:
-            lock.release()
 
     def _resumable(self) -> Contents | None:
         if not self.checkpoint.exists():

@@ -10,6 +10,7 @@ from stereosr_models import stamps
 from stereosr_models.files import Inputs, remove_partials
 from stereosr_models.media.forms import FORMS, Pair, refitted
 from stereosr_models.media.pictures import Picture
+from stereosr_models.media.video_segments import Segments
 from stereosr_models.progress import counting
 from stereosr_models.stamps import Stamp
 from stereosr_models.upscaling import picture_job, video_job
@@ -50,7 +51,16 @@ class Batch:
                 raise ValueError(f"{job.sources[0]} and {first} would both be written to {target}")
         found = {target: stamps.check_replaceable(target, stamp.source, self.overwrite) for target in job.targets}
         done = all(earlier == stamp for earlier in found.values())
-        remarks = [] if done else self._make(job, stamp, found)
+        at_stake = {target: earlier for target, earlier in found.items() if target.exists() and target.stat().st_size}
+        if (segments := Segments(job.targets)).stamp is not None:
+            at_stake[segments.folder] = unfinished = Stamp.of_comment(segments.stamp)
+            if done and unfinished == stamp:  # A kill came between the result and the tidying.
+                segments.remove()
+            elif not (done or self.overwrite) and unfinished.source != stamp.source:
+                raise ValueError(
+                    f"{segments.folder} holds unfinished work on another input; discard it with --overwrite"
+                )
+        remarks = [] if done else self._make(job, stamp, at_stake)
         self.claimed |= {str(target).casefold(): job.sources[0] for target in job.targets}
         return Outcome(job.targets, [f"{job.sources[0]}: {remark}" for remark in remarks], already_done=done)
 
@@ -62,20 +72,20 @@ class Batch:
         settings = self.settings, job.source_form, job.right_first, job.target_form
         return Stamp(stamps.short_hash(digests), stamps.short_hash(settings))
 
-    def _make(self, job: Job, stamp: Stamp, found: dict[Path, Stamp | None]) -> list[str]:
-        bicubic, final, scale = Stamp(stamp.source), stamp, self.upscaler.ensemble.scale
+    def _make(self, job: Job, stamp: Stamp, at_stake: dict[Path, Stamp | None]) -> list[str]:
+        scale = self.upscaler.ensemble.scale
+        # Such a result has a stamp of its own, so that it never counts as made already.
+        bicubic = stamp._replace(settings=stamps.short_hash((stamp.settings, "bicubic")))
 
         def check_fallback(name: str, equals: Collection[Stamp], advice: str) -> None:
-            for target, earlier in found.items():
-                if earlier not in equals and target.exists() and target.stat().st_size:
+            for target, earlier in at_stake.items():
+                if earlier not in equals:
                     raise ValueError(f"{target} is kept, since a fallback to {name} replaces nothing; {advice}")
 
         def enlarge(given: list[Picture], *on_strip: Callable[[int], None]) -> tuple[list[Picture], list[str]]:
-            nonlocal final
             results, remarks = self._enlarge(job, given, *on_strip)
             if GAVE_UP in remarks:
-                check_fallback("bicubic", [bicubic], "the network diverges on this input")
-                final = bicubic
+                check_fallback("bicubic", [stamp, bicubic], "the network diverges on this input")
             return results, remarks
 
         if self.is_fallback:
@@ -85,6 +95,7 @@ class Batch:
         else:
             with counting("strip") as on_strip:
                 remarks = picture_job.run(job, stamp.comment, lambda given: enlarge(given, on_strip), scale)
+        final = bicubic if any(GAVE_UP in remark for remark in remarks) else stamp
         for target in job.targets:
             stamps.seal_file(target, stamp, final)
         return remarks

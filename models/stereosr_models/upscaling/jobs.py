@@ -108,8 +108,6 @@ class Planner(NamedTuple):
         target_form = self.form or _usual_form(first, source_form)
         if _is_video(first) != _is_video(last):
             return f"give two pictures or two videos, not {first} and {last}"
-        if _is_video(first) and source_form == SEPARATE and not _known_packing(first):
-            return f"{first} is one video: give the right view too, or a layout if it shows both"
         if _is_video(first) and FORMS[target_form].suffix != ".png":
             return f"{first} is a video, which cannot be written as {target_form}"
         if target_form != "files":

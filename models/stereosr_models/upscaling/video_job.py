@@ -11,8 +11,10 @@ from stereosr_models.media.pictures import Picture
 from stereosr_models.media.video_muxer import Muxer
 from stereosr_models.media.video_reader import Reader
 from stereosr_models.media.video_segments import MAX_SIDE, Encoding, Segments
+from stereosr_models.media.video_tags import read_tags
 from stereosr_models.progress import progress_bar
 from stereosr_models.upscaling.jobs import Job
+from stereosr_models.upscaling.repair import GAVE_UP
 
 Enlarge = Callable[[list[Picture]], tuple[list[Picture], list[str]]]
 
@@ -31,6 +33,8 @@ def _readers(job: Job) -> list[Reader]:
     grid, readers = (1, 1) if separate else FORMS[job.source_form].grid, []
     for path in job.sources:
         with _blaming(path):
+            if separate and read_tags(path).packing is None:
+                raise ValueError("it is one video: give the right view too, or a layout if it shows both")
             readers += [Reader(path, grid, view) for view in range(1 + separate)]
     return readers
 
@@ -63,11 +67,17 @@ def _enlarge_the_rest(readers: list[Reader], segments: Segments, encoding: Encod
             for pictures in bar:
                 results, remarks = enlarge(list(pictures))
                 remarked.extend(remarks[-1:])
+                if GAVE_UP in remarks:
+                    segments.note(f"in some frames, {GAVE_UP}")
                 yield results
 
     segments.add(frames(), encoding)
     remarks = [f"resumed after frame {done} of {len(readers[0])}"] if done else []
-    return remarks + [f"{len(remarked)} frames needed care; in the first, {first}" for first in remarked[:1]]
+    return (
+        remarks
+        + segments.notes
+        + [f"{len(remarked)} frames needed care; in the first, {first}" for first in remarked[:1]]
+    )
 
 
 def run(job: Job, stamp: str, enlarge: Enlarge, scale: int) -> list[str]:
@@ -81,18 +91,15 @@ def run(job: Job, stamp: str, enlarge: Enlarge, scale: int) -> list[str]:
         encoding = Encoding(
             first.tags, job.target_form, first.rate, 1 / aspect if first.tags.orientation[0] else aspect
         )
-        segments = Segments(job.targets, stamp)
-        try:
-            remarks = _enlarge_the_rest(readers, segments, encoding, enlarge)
-            for track, muxer in enumerate(muxers):
-                muxer.write(segments, track, encoding, stamp)
-        except KeyboardInterrupt:
-            done = f"{segments.frames_done} of {len(first)}"
-            raise KeyboardInterrupt(f"stopped after frame {done} of {first.path}; the same command resumes") from None
-        finally:
-            if not segments.frames_done:
-                segments.remove()
-        segments.remove()
+        segments = Segments(job.targets)
+        with segments.claim(stamp):
+            try:
+                remarks = _enlarge_the_rest(readers, segments, encoding, enlarge)
+                for track, muxer in enumerate(muxers):
+                    muxer.write(segments, track, encoding, stamp)
+            except KeyboardInterrupt:
+                done = f"frame {segments.frames_done} of {len(first)}"
+                raise KeyboardInterrupt(f"stopped after {done} of {first.path}; the same command resumes") from None
     remarks += [remark for reader in readers for remark in reader.remarks]
     if left_out := dict.fromkeys(name for muxer in muxers for name in muxer.left_out):
         remarks.append(f"left out of the result: {', '.join(left_out)}")
