@@ -9,8 +9,9 @@ OLD_TRITON := $(if $(filter Linux,$(shell uname -s)),build/triton-3.6/.installed
 .PHONY: test test-arm lint demo card
 .NOTPARALLEL:
 
+# Bytecode is kept, or each process that a test starts would compile torch again.
 test: lint $(OLD_TRITON)
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal
+	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 2 --dist worksteal
 
 # On Debian, after `dpkg --add-architecture arm64`, it needs cmake, g++-aarch64-linux-gnu, qemu-user, libgomp1:arm64,
 # libstdc++6:arm64 and libpython3-dev:arm64.

@@ -126,11 +126,20 @@ def _argument(value: Any, annotation: Any) -> Any:
     return converted.to(annotation) if annotation is tl.int64 else converted
 
 
+def _with_a_roomy_stack(function: Callable[..., None]) -> Callable[..., None]:
+    """CPython maps and unmaps memory whenever calls cross the end of a 16 KiB chunk of its stack, which can triple the
+    interpreter's time. One huge frame gets a chunk with room for all those after it.
+    """
+    function.__code__ = function.__code__.replace(co_stacksize=1 << 17)
+    return function
+
+
 @contextlib.contextmanager
 def interpreted(programs: slice = slice(None)) -> Iterator[None]:
     """Interprets every Triton launch inside the block. `programs` picks a part of each grid, for very large maps."""
     builder = _Builder()
 
+    @_with_a_roomy_stack
     def run(kernel: JITFunction, *, grid: tuple[int], **keywords: Any) -> None:
         tensors = [leaf for leaf in tree_leaves(keywords) if isinstance(leaf, torch.Tensor)]
         builder.spans = [(tensor.data_ptr(), tensor.data_ptr() + tensor.nbytes) for tensor in tensors]
