@@ -123,7 +123,7 @@ def guarded_answer(question: Callable[[Any, str], Any], module: nn.Module, key: 
 
 
 def _answer_at_compile_time(context: Any) -> None:
-    from torch._dynamo.guards import install_guard
+    from torch._dynamo.guards import _get_closure_vars, install_guard
     from torch._dynamo.variables import ConstantVariable
 
     variables = context._i_will_not_complain_if_bc_breaks_InstructionTranslator().symbolic_locals
@@ -134,8 +134,10 @@ def _answer_at_compile_time(context: Any) -> None:
 
     def same_answer(builder: Any, guard: Any) -> None:
         description = [f"{key} is {'' if answer else 'not '}edited"]
-        manager = builder.get_guard_manager(guard)
-        manager.add_lambda_guard(lambda found: _asks(question, found, key) == answer, description, guard.user_stack)
+        # At the root, since Dynamo may skip a module's own guards while its dictionaries seem unchanged.
+        scope = _get_closure_vars() | {"same_answer": lambda found: _asks(question, found, key) == answer}
+        code = [f"same_answer({builder.arg_ref(guard)})"]
+        builder.add_python_lambda_leaf_guard_to_root(code, description, closure_vars=scope)
 
     install_guard(module.source.make_guard(same_answer))
 

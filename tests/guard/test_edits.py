@@ -93,7 +93,8 @@ def test_under_torch_compile(name, data):
     ],
 )
 def test_a_compiled_graph_notices_what_dynamos_own_guards_do_not(name, edit, path):
-    check(name, edit, path, called_before=True, compiled=True)
+    with torch._dynamo.config.patch(use_recursive_dict_tags_for_guards=True):  # The default in torch 2.11.
+        check(name, edit, path, called_before=True, compiled=True)
 
 
 @pytest.mark.parametrize("name", NAMES)
