@@ -52,8 +52,8 @@ class Batch:
         found = {target: stamps.check_replaceable(target, stamp.source, self.overwrite) for target in job.targets}
         done = all(earlier == stamp for earlier in found.values())
         at_stake = {target: earlier for target, earlier in found.items() if target.exists() and target.stat().st_size}
-        if (segments := Segments(job.targets)).stamp is not None:
-            at_stake[segments.folder] = unfinished = Stamp.of_comment(segments.stamp)
+        if job.is_video and (comment := (segments := Segments(job.targets)).stamp) is not None:
+            at_stake[segments.folder] = unfinished = Stamp.of_comment(comment)
             if done and unfinished == stamp:  # A kill came between the result and the tidying.
                 segments.remove()
             elif not (done or self.overwrite) and unfinished.source != stamp.source:

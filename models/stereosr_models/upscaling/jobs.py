@@ -71,8 +71,8 @@ class Planner(NamedTuple):
         for path in paths:
             if path.suffix.lower() in (".jpg", ".jpeg") and path.with_suffix("") in shots:
                 continue
-            relative, whole = path.relative_to(root), self.layout or _known_packing(path)
-            if not whole and (named := naming.identify(relative)):
+            relative = path.relative_to(root)
+            if (named := naming.identify(relative)) and not (self.layout or _known_packing(path)):
                 views.append(((named[0], _is_video(path)), named[1], path))
             else:
                 yield self._job((path,), self.output / relative.parent)
